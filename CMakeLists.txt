@@ -1,0 +1,16 @@
+cmake_minimum_required(VERSION 3.25)
+project(fuseserve VERSION 0.1.0 LANGUAGES C CXX)
+
+list(APPEND CMAKE_MODULE_PATH ${PROJECT_SOURCE_DIR}/cmake)
+include(Toolchain)
+include(Cuda)
+include(LibTorch)
+include(Testing)
+
+add_subdirectory(ops)
+add_subdirectory(proto)
+add_subdirectory(server)
+add_subdirectory(client)
+if(BUILD_TESTING)
+  add_subdirectory(tests)
+endif()
