@@ -1,0 +1,72 @@
+"""Writes the reference models in the layout of a Triton model repository."""
+
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import torch
+
+from .catalog import KINDS, MODELS, Kind, ModelSize, ReferenceModel, Size
+
+
+def served_name(name: str, kind: Kind) -> str:
+    """`softmax` for the fused model, and `softmax_stock` for the stock one."""
+    return name if kind == "fused" else f"{name}_stock"
+
+
+def _config(name: str, size: ModelSize, max_queue_delay_us: int) -> str:
+    return f"""\
+name: "{name}"
+platform: "pytorch_libtorch"
+max_batch_size: {size.rows}
+input [{{ name: "x", data_type: TYPE_FP32, dims: [{size.input_width}] }}]
+output [{{ name: "y", data_type: TYPE_FP32, dims: [{size.output_width}] }}]
+dynamic_batching {{ max_queue_delay_microseconds: {max_queue_delay_us} }}
+"""
+
+
+def export_model(
+    repository: Path,
+    model: ReferenceModel,
+    kind: Kind,
+    size: Size,
+    *,
+    seed: int = 0,
+    max_queue_delay_us: int = 0,
+) -> Path:
+    """Writes `model.build(kind, size, seed)` as version 1, and returns the model's folder."""
+    # The config admits only matrices, so tracing may drop the branches for other shapes.
+    with torch.no_grad(), warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Converting a tensor to a Python boolean")
+        traced = torch.jit.trace(
+            model.build(kind, size, seed), model.sample_input(size, rows=1), check_trace=False
+        )
+    folder = repository / served_name(model.name, kind)
+    (folder / "1").mkdir(parents=True, exist_ok=True)
+    # A server that polls the repository must never see half a file.
+    partial = folder / "1" / ".model.pt.partial"
+    traced.save(str(partial))
+    partial.replace(folder / "1" / "model.pt")
+    config = _config(folder.name, model.sizes[size], max_queue_delay_us)
+    (folder / "config.pbtxt").write_text(config)
+    return folder
+
+
+def export_repository(
+    repository: Path,
+    size: Size = "small",
+    *,
+    names: Iterable[str] = tuple(MODELS),
+    kinds: Iterable[Kind] = KINDS,
+    seed: int = 0,
+    max_queue_delay_us: int = 0,
+) -> list[Path]:
+    """Writes each named model in each kind, and returns their folders."""
+    kinds = tuple(kinds)
+    return [
+        export_model(
+            repository, MODELS[name], kind, size, seed=seed, max_queue_delay_us=max_queue_delay_us
+        )
+        for name in names
+        for kind in kinds
+    ]
