@@ -77,6 +77,10 @@ class Executor {
   // computation of another.
   virtual int MaxBatchesInFlight() const { return 1; }
 
+  // Call once on each thread that will call Run, before the model is ready. cuBLAS, cuDNN and
+  // OpenMP keep their handles, plans and workers per thread. Fails only with kDeviceLost.
+  virtual Status WarmThisThread() { return {}; }
+
   // Runs the model and blocks until the device has finished with the inputs and every output is
   // in place, on failure too. Never throws. It fails with
   //   kInternal           when the model threw; the server then runs each request on its own
