@@ -1,0 +1,27 @@
+find_package(CLI11 CONFIG REQUIRED)
+find_package(fmt CONFIG REQUIRED)
+
+# Tensors, .npy files and arithmetic: everything that needs no gRPC.
+add_library(fuseserve_client_data STATIC
+  file.cc model_info.cc split.cc tensor.cc
+  load/compare.cc load/histogram.cc
+  npy/header.cc npy/reader.cc npy/writer.cc)
+target_link_libraries(fuseserve_client_data PRIVATE fmt::fmt)
+
+# The client library. Its public headers include neither gRPC nor Protobuf.
+add_library(fuseserve_client STATIC
+  client.cc infer.cc json.cc
+  load/load.cc load/report.cc load/workload.cc
+  rpc/codec.cc rpc/connection.cc rpc/shared_region.cc)
+target_link_libraries(fuseserve_client
+  PUBLIC fuseserve_client_data
+  PRIVATE fuseserve_proto fmt::fmt Threads::Threads)
+# conda-forge's gRPC needs the libstdc++ beside it, which may be newer than the compiler's.
+target_link_directories(fuseserve_client PUBLIC $<TARGET_FILE_DIR:gRPC::grpc++>)
+add_library(fuseserve::client ALIAS fuseserve_client)
+
+add_executable(fuseserve-client cli/commands.cc cli/main.cc cli/signals.cc cli/terminal.cc)
+target_link_libraries(fuseserve-client PRIVATE fuseserve_client CLI11::CLI11 fmt::fmt)
+target_compile_definitions(fuseserve-client PRIVATE FUSESERVE_VERSION="${PROJECT_VERSION}")
+# CLI11 is slow to optimise, and parses the flags only once.
+set_source_files_properties(cli/main.cc PROPERTIES COMPILE_OPTIONS -O0)
