@@ -9,3 +9,5 @@ add_library(fuseserve_ops SHARED
   softplus/op.cc)
 target_link_libraries(fuseserve_ops PRIVATE fuseserve::torch)
 target_link_options(fuseserve_ops PRIVATE LINKER:--no-undefined)
+
+add_subdirectory(fusion)

@@ -1,0 +1,18 @@
+# The pass names the ops by their schemas, so it does not link the library that defines them.
+add_library(fuseserve_fusion STATIC
+  attention.cc
+  formulas.cc
+  fuse.cc
+  half_weights.cc
+  ir.cc
+  linear_match.cc
+  linear_tf32.cc
+  match.cc
+  rules.cc
+  siblings.cc)
+target_link_libraries(fuseserve_fusion PRIVATE fuseserve::torch)
+if(FUSESERVE_WITH_CUDA)
+  target_link_libraries(fuseserve_fusion PRIVATE CUDA::cublas)
+endif()
+# It runs once for each model, and torch's headers take far longer to compile when optimised.
+target_compile_options(fuseserve_fusion PRIVATE -O0)

@@ -1,0 +1,12 @@
+#pragma once
+
+#include "ops/fusion/ir.h"
+#include "ops/fusion/report.h"
+
+namespace fuseserve::fusion {
+
+// Converts the constant float32 weights of products and convolutions to a 16-bit type, which
+// autocast would otherwise do on every call.
+void ConvertWeights(Graph& graph, at::ScalarType type, Report& report);
+
+}  // namespace fuseserve::fusion

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <torch/csrc/jit/ir/ir.h>
+
+#include <initializer_list>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+// Small questions about a TorchScript graph.
+namespace fuseserve::fusion {
+
+using torch::jit::Block;
+using torch::jit::Graph;
+using torch::jit::Node;
+using torch::jit::Value;
+
+using OpNames = std::initializer_list<std::string_view>;
+
+// Every node under `block`, nested ones too, in program order.
+std::vector<Node*> AllNodes(Block* block);
+
+// Whether the op's schema says that it writes to its first argument.
+bool IsInPlace(const Node* node);
+
+// Whether `node` calls one of `names` or its in-place form. Overloads with `out=` never match.
+bool Is(const Node* node, OpNames names);
+
+// Whether the op's schema lets a result share memory with argument `index`, or is not known.
+bool MayReturnAliasOf(const Node* node, size_t index);
+
+bool IsTensor(const Value* value);
+bool IsNone(const Value* value);
+
+// The value of a dense tensor constant.
+std::optional<at::Tensor> ConstantTensor(const Value* value);
+
+// The value of a real constant. Tracing stores those as tensors with no dimensions.
+std::optional<double> ConstantNumber(const Value* value);
+
+void SetConstantInput(Node* node, size_t index, const c10::IValue& constant);
+
+// For a sum a + b (alpha is 1) or a product a * b that has `operand` on one side, the other side.
+Value* OtherOperand(Node* node, const Value* operand);
+
+}  // namespace fuseserve::fusion
