@@ -1,0 +1,57 @@
+find_package(simdjson CONFIG REQUIRED)
+
+# The parts that need no torch, so that their tests build in seconds.
+add_library(fuseserve_torch_rules STATIC
+  file_kind.cc
+  model_options.cc
+  naming.cc
+  tree_spec.cc)
+target_link_libraries(fuseserve_torch_rules PUBLIC fuseserve_core PRIVATE simdjson::simdjson)
+
+# These run only at load, and torch's headers take far longer to compile when optimised.
+set(load_time_sources
+  backend.cc
+  describe_script.cc
+  inspect.cc
+  load.cc
+  op_libraries.cc
+  prepare_script.cc
+  samples.cc
+  script_file.cc)
+set_source_files_properties(${load_time_sources} PROPERTIES COMPILE_OPTIONS -O0)
+
+add_library(fuseserve_torch STATIC
+  ${load_time_sources}
+  arguments.cc
+  compare.cc
+  devices.cc
+  direct_run.cc
+  errors.cc
+  host_executor.cc
+  package.cc
+  results.cc
+  script_program.cc
+  tensors.cc
+  verify.cc)
+if(FUSESERVE_WITH_CUDA)
+  target_sources(fuseserve_torch PRIVATE
+    cuda/captured_graph.cc
+    cuda/gpu_executor.cc
+    cuda/graph_cache.cc
+    cuda/lane.cc
+    cuda/shape_graph.cc
+    cuda/stream.cc)
+endif()
+target_link_libraries(fuseserve_torch
+  PUBLIC fuseserve_core
+  PRIVATE fuseserve_torch_rules fuseserve_fusion fuseserve::torch)
+# Nothing refers to the ops by symbol, so the linker must be told to keep their library.
+target_link_libraries(fuseserve_torch PRIVATE
+  "-Wl,--push-state,--no-as-needed" fuseserve_ops "-Wl,--pop-state")
+
+if(BUILD_TESTING)
+  add_library(fuseserve_executor_binding MODULE python_binding.cc)
+  target_compile_options(fuseserve_executor_binding PRIVATE -O0)
+  target_link_libraries(fuseserve_executor_binding PRIVATE fuseserve_torch fuseserve::torch)
+  target_link_options(fuseserve_executor_binding PRIVATE LINKER:--as-needed LINKER:--no-undefined)
+endif()

@@ -1,0 +1,63 @@
+#include "server/torch/backend.h"
+
+#include <ATen/Parallel.h>
+
+#include <cstdlib>
+
+#include "server/core/log.h"
+#include "server/torch/devices.h"
+#include "server/torch/errors.h"
+#include "server/torch/load.h"
+#include "server/torch/op_libraries.h"
+
+namespace fuseserve {
+namespace {
+
+using Executors = std::vector<std::unique_ptr<Executor>>;
+
+class TorchFactory final : public ExecutorFactory {
+ public:
+  explicit TorchFactory(BackendOptions options) : options_(std::move(options)), gpus_(ListGpus()) {}
+
+  std::vector<GpuInfo> Gpus() const override { return gpus_; }
+
+  Result<Signature> Describe(const ModelFile& file) override {
+    return Guarded([&]() -> Result<Signature> { return DescribeModel(file); });
+  }
+
+  Result<Executors> Load(const LoadRequest& request) override {
+    Result<Executors> executors =
+        Guarded([&]() -> Result<Executors> { return LoadModel(options_, request).executors; });
+    if (executors.ok()) return executors;
+    ReleaseCachedMemory();
+    Status failure = executors.status();
+    for (const Placement& placement : request.placements) {
+      failure = CheckDeviceAfter(failure, placement.device);
+    }
+    return failure;
+  }
+
+ private:
+  BackendOptions options_;
+  std::vector<GpuInfo> gpus_;
+};
+
+}  // namespace
+
+Result<std::unique_ptr<ExecutorFactory>> CreateTorchFactory(const BackendOptions& options) {
+  return Guarded([&]() -> Result<std::unique_ptr<ExecutorFactory>> {
+    // Without this, a .pt2 package reads past the end of an input that has the wrong shape.
+    setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*overwrite=*/0);
+    if (options.cpu_threads > 0 && std::getenv("OMP_NUM_THREADS") == nullptr) {
+      at::set_num_threads(options.cpu_threads);
+    }
+    CheckOwnOps();
+    for (const std::string& library : options.op_libraries) {
+      LoadOpLibrary(library);
+      LogInfo("loaded the op library " + Quoted(library));
+    }
+    return {std::make_unique<TorchFactory>(options)};
+  });
+}
+
+}  // namespace fuseserve

@@ -1,0 +1,33 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <ostream>
+#include <string>
+#include <vector>
+
+#include "server/core/executor_factory.h"
+
+// What the rest of the server sees of libtorch. This header includes none of it.
+namespace fuseserve {
+
+struct BackendOptions {
+  std::vector<std::string> op_libraries;
+  bool fusion = true;
+  bool cuda_graphs = true;
+  int cpu_threads = 0;  // For the intra-op pool; 0 leaves torch's default.
+};
+
+// Checks that our own ops are registered and loads the op libraries. Call it before the others.
+Result<std::unique_ptr<ExecutorFactory>> CreateTorchFactory(const BackendOptions& options);
+
+struct InspectOptions {
+  bool benchmark = false;
+  int64_t batch_size = 0;  // For the benchmark; 0 keeps that of the warm-up input.
+};
+
+// Loads the model on the request's one placement and prints what that did to it.
+Status Inspect(const BackendOptions& backend, const LoadRequest& request,
+               const InspectOptions& options, std::ostream& out);
+
+}  // namespace fuseserve

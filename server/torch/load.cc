@@ -1,0 +1,108 @@
+#include "server/torch/load.h"
+
+#include <ATen/Context.h>
+#include <ATen/Parallel.h>
+#include <c10/core/DeviceGuard.h>
+
+#include <filesystem>
+#include <map>
+
+#include "server/core/log.h"
+#include "server/torch/describe_script.h"
+#include "server/torch/devices.h"
+#include "server/torch/errors.h"
+#include "server/torch/file_kind.h"
+#include "server/torch/host_executor.h"
+#include "server/torch/op_libraries.h"
+#include "server/torch/package.h"
+#include "server/torch/tensors.h"
+
+#if FUSESERVE_WITH_CUDA
+#include "server/torch/cuda/gpu_executor.h"
+#endif
+
+namespace fuseserve {
+namespace {
+
+// As in Triton, the first model to ask for a thread count sets it for all.
+void ApplyProcessWideOptions(const ModelOptions& options, const std::string& model) {
+  static bool intra_op_is_set = false;
+  if (options.intra_op_threads > 0 && !std::exchange(intra_op_is_set, true)) {
+    at::set_num_threads(options.intra_op_threads);
+  }
+  try {
+    if (options.inter_op_threads > 0) at::set_num_interop_threads(options.inter_op_threads);
+  } catch (const c10::Error&) {
+    LogVerbose(Cat(model, ": INTER_OP_THREAD_COUNT was set already"));
+  }
+  if (options.disable_cudnn) {
+    LogWarning(Cat(model, ": DISABLE_CUDNN turns cuDNN off for every model in this server"));
+    at::globalContext().setUserEnabledCuDNN(false);
+  }
+}
+
+PreparedModel Prepare(const LoadRequest& request, const ModelOptions& options,
+                      const Placement& placement) {
+  const c10::DeviceGuard guard(TorchDevice(placement.device));
+  return request.file.format == ModelFormat::kAotInductor
+             ? PreparePackage(request, placement)
+             : PrepareScript(request, options, placement);
+}
+
+std::unique_ptr<Executor> MakeExecutor(const LoadRequest& request,
+                                       [[maybe_unused]] const ModelOptions& options,
+                                       const PreparedModel& model) {
+#if FUSESERVE_WITH_CUDA
+  if (model.device.is_gpu()) {
+    const c10::DeviceGuard guard(TorchDevice(model.device));
+    std::unique_ptr<Executor> executor = MakeGpuExecutor(request, options, model);
+    // The weights were made on this stream, which the instance's own does not wait for.
+    WaitForStream(model.device);
+    return executor;
+  }
+#endif
+  return MakeHostExecutor(request, model);
+}
+
+}  // namespace
+
+void OpenModelFile(const ModelFile& file) {
+  for (const std::string& library : file.op_libraries) LoadOpLibrary(library);
+  if (const std::optional<std::string> wrong = WrongKindOfFile(file.path, file.format)) {
+    Refuse(std::filesystem::path(file.path).filename().string(), " ", *wrong);
+  }
+}
+
+LoadedModel LoadModel(const BackendOptions& backend, const LoadRequest& request) {
+  const ModelOptions options = ReadModelOptions(backend, request);
+  const std::string name = "model " + Quoted(request.file.name);
+  for (const std::string& warning : options.warnings) LogWarning(Cat(name, ": ", warning));
+  OpenModelFile(request.file);
+  ApplyProcessWideOptions(options, name);
+
+  LoadedModel loaded;
+  std::map<std::pair<Device, bool>, PreparedModel> prepared;
+  for (const Placement& placement : request.placements) {
+    const auto [entry, is_new] = prepared.try_emplace({placement.device, placement.model_chooses});
+    PreparedModel& model = entry->second;
+    if (is_new) model = Prepare(request, options, placement);
+    loaded.executors.push_back(MakeExecutor(request, options, model));
+    if (loaded.executors.size() == 1) {
+      loaded.device = model.device;
+      loaded.report = model.report;
+      loaded.outcome = model.outcome;
+      loaded.sample = model.sample;
+    }
+  }
+  // The original's weights and the checks' tensors are free by now.
+  ReleaseCachedMemory();
+  return loaded;
+}
+
+Signature DescribeModel(const ModelFile& file) {
+  OpenModelFile(file);
+  return file.format == ModelFormat::kAotInductor ? DescribePackage(file)
+                                                  : DescribeScript(file.path);
+}
+
+}  // namespace fuseserve

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "ops/fusion/report.h"
+#include "server/torch/backend.h"
+#include "server/torch/samples.h"
+
+namespace fuseserve {
+
+struct LoadedModel {
+  std::vector<std::unique_ptr<Executor>> executors;  // One for each placement.
+
+  // Of the first placement.
+  Device device;
+  fusion::Report report;
+  std::string outcome;
+  std::optional<Sample> sample;
+};
+
+// Both throw when the model cannot be served.
+LoadedModel LoadModel(const BackendOptions& backend, const LoadRequest& request);
+Signature DescribeModel(const ModelFile& file);
+
+// Loads the model's op libraries, and throws if its file is plainly of another kind.
+void OpenModelFile(const ModelFile& file);
+
+}  // namespace fuseserve

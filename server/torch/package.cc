@@ -1,0 +1,139 @@
+#include "server/torch/package.h"
+
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/inductor/aoti_package/model_package_loader.h>
+
+#include <algorithm>
+
+#include "server/core/log.h"
+#include "server/torch/devices.h"
+#include "server/torch/errors.h"
+#include "server/torch/naming.h"
+#include "server/torch/results.h"
+#include "server/torch/tensors.h"
+#include "server/torch/tree_spec.h"
+
+namespace fuseserve {
+namespace {
+
+using torch::inductor::AOTIModelPackageLoader;
+
+constexpr const char* kModelName = "model";
+
+bool IsCompiledForGpu(const std::string& path) {
+  return AOTIModelPackageLoader::load_metadata_from_package(path, kModelName)["AOTI_DEVICE_KEY"] !=
+         "cpu";
+}
+
+// The runners share one copy of the weights.
+std::unique_ptr<AOTIModelPackageLoader> Open(const std::string& path, Device device,
+                                             size_t runners) {
+  try {
+    return std::make_unique<AOTIModelPackageLoader>(path, kModelName, false, runners,
+                                                    static_cast<c10::DeviceIndex>(device.gpu));
+  } catch (const std::exception& error) {
+    const std::string cause = Cause(error);
+    const bool lacks_op = cause.find("Could not find schema") != std::string::npos;
+    Refuse("cannot load the package: ", cause,
+           lacks_op ? "; pass the op's library with --op-library=FILE" : "");
+  }
+}
+
+class PackageProgram final : public Program {
+ public:
+  PackageProgram(std::unique_ptr<AOTIModelPackageLoader> package,
+                 const std::vector<TensorSignature>& inputs)
+      : package_(std::move(package)) {
+    const std::vector<std::string> specs = package_->get_call_spec();
+    std::vector<std::string> paths;
+    for (const TreeLeaf& leaf : ArgumentLeaves(specs.at(0))) paths.push_back(leaf.path);
+    if (paths.size() != inputs.size()) {
+      Refuse("the package takes ", paths.size(), " tensors, ", QuotedList(paths),
+             ", but the config has ", inputs.size(), " inputs");
+    }
+    for (const TensorSignature& input : inputs) {
+      if (input.optional || input.type == DataType::kBytes) {
+        Refuse("input ", Quoted(input.name), ": a package takes no optional or BYTES inputs");
+      }
+    }
+    slots_ = BindNames(NamesOf(inputs), paths);
+    results_ = ResultLeaves(specs.at(1));
+  }
+
+  Outputs Run(const Inputs& inputs) override {
+    const c10::InferenceMode inference;
+    std::vector<at::Tensor> arguments(inputs.size());
+    for (size_t i = 0; i < inputs.size(); ++i) arguments[slots_[i]] = inputs[i].toTensor();
+    // With no stream given, it uses the current one.
+    const std::vector<at::Tensor> tensors = package_->run(arguments);
+    Outputs outputs;
+    for (size_t i = 0; i < tensors.size(); ++i) {
+      outputs.push_back({results_.at(i).path, results_.at(i).in_dict,
+                         tensors[i].defined() ? c10::IValue(tensors[i]) : c10::IValue()});
+    }
+    return outputs;
+  }
+
+ private:
+  std::unique_ptr<AOTIModelPackageLoader> package_;
+  std::vector<size_t> slots_;
+  std::vector<TreeLeaf> results_;
+};
+
+}  // namespace
+
+PreparedModel PreparePackage(const LoadRequest& request, const Placement& placement) {
+  const bool is_for_gpu = IsCompiledForGpu(request.file.path);
+  PreparedModel model;
+  model.device = is_for_gpu ? placement.device : Device::Cpu();
+  if (is_for_gpu && placement.model_chooses && !ListGpus().empty()) model.device = Device::Gpu(0);
+  if (is_for_gpu && !model.device.is_gpu()) {
+    Refuse("the package was compiled for a GPU, so it cannot run on the CPU");
+  }
+  model.label = LabelOf(request.file, model.device);
+  if (!is_for_gpu && placement.device.is_gpu()) {
+    LogWarning(Cat(model.label, ": the package was compiled for the CPU, so it does not use ",
+                   placement.device.Name()));
+  }
+
+  const size_t instances =
+      std::ranges::count(request.placements, placement.device, &Placement::device);
+  const std::shared_ptr<Program> program = std::make_shared<PackageProgram>(
+      Open(request.file.path, model.device, instances), request.signature.inputs);
+  model.make_program = [program] { return program; };
+  model.traits.on_host.resize(request.signature.inputs.size());
+  model.traits.why_no_graphs = "a package launches its own kernels";
+  model.outcome = "served as AOTInductor compiled it";
+
+  // Compiled code has no CPU form in which made-up indices could be rehearsed, but zeros are in
+  // range for any table.
+  model.sample = FindSample(request, {}, model.traits.on_host, [&](const Sample& sample) {
+                   program->Run(CopyInputs(sample.inputs, model.traits, TorchDevice(model.device)));
+                   WaitForStream(model.device);
+                 }).sample;
+  return model;
+}
+
+Signature DescribePackage(const ModelFile& file) {
+  const bool is_for_gpu = IsCompiledForGpu(file.path);
+  if (is_for_gpu && ListGpus().empty()) Refuse("the package was compiled for a GPU; none is here");
+  const std::vector<std::string> specs =
+      Open(file.path, is_for_gpu ? Device::Gpu(0) : Device::Cpu(), 1)->get_call_spec();
+  Signature signature;
+  for (const TreeLeaf& leaf : ArgumentLeaves(specs.at(0))) {
+    // Names bind as a set, so positions are spelt as paths if any argument has a key.
+    signature.inputs.push_back({leaf.in_dict ? leaf.path : Cat("ARGS[", leaf.path, "]"), {}, {}});
+  }
+  if (std::ranges::all_of(signature.inputs,
+                          [](const auto& input) { return input.name.ends_with(']'); })) {
+    for (size_t i = 0; i < signature.inputs.size(); ++i)
+      signature.inputs[i].name = Cat("INPUT__", i);
+  }
+  for (const TreeLeaf& leaf : ResultLeaves(specs.at(1))) {
+    signature.outputs.push_back(
+        {DefaultOutputName({leaf.path, leaf.in_dict, {}}, signature.outputs.size()), {}, {}});
+  }
+  return signature;
+}
+
+}  // namespace fuseserve

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "server/torch/prepared_model.h"
+
+// AOTInductor packages: model.pt2.
+namespace fuseserve {
+
+// Throws when the package cannot be served on `placement`, whose device must be current.
+PreparedModel PreparePackage(const LoadRequest& request, const Placement& placement);
+
+// The names of its inputs and outputs. It does not say their types or shapes.
+Signature DescribePackage(const ModelFile& file);
+
+}  // namespace fuseserve

@@ -1,0 +1,114 @@
+#include "server/torch/script_program.h"
+
+#include <ATen/autocast_mode.h>
+#include <c10/core/InferenceMode.h>
+#include <torch/csrc/jit/ir/alias_analysis.h>
+#include <torch/csrc/jit/runtime/graph_executor.h>
+#include <torch/csrc/jit/runtime/interpreter.h>
+
+#include "ops/fusion/ir.h"
+#include "server/torch/results.h"
+#include "server/torch/script_file.h"
+
+namespace fuseserve {
+namespace {
+
+// Autocast's switches are per thread.
+class AutocastScope {
+ public:
+  AutocastScope(c10::DeviceType device, at::ScalarType type) : device_(device) {
+    at::autocast::set_autocast_dtype(device_, type);
+    at::autocast::set_autocast_enabled(device_, true);
+  }
+  AutocastScope(const AutocastScope&) = delete;
+  AutocastScope& operator=(const AutocastScope&) = delete;
+  ~AutocastScope() { at::autocast::set_autocast_enabled(device_, false); }
+
+ private:
+  c10::DeviceType device_;
+};
+
+class ScriptProgram final : public Program {
+ public:
+  ScriptProgram(const torch::jit::Module& module, ArgumentBinding binding, const RunMode& mode)
+      : module_(module),
+        code_(ForwardGraph(module), "forward"),
+        binding_(std::move(binding)),
+        mode_(mode) {}
+
+  Outputs Run(const Inputs& inputs) override {
+    const c10::InferenceMode inference(mode_.inference_mode);
+    const c10::AutoGradMode no_gradients(false);
+    if (mode_.precision != fusion::Precision::kFloat16 &&
+        mode_.precision != fusion::Precision::kBfloat16) {
+      return Interpret(inputs);
+    }
+    const auto half = mode_.precision == fusion::Precision::kFloat16 ? at::kHalf : at::kBFloat16;
+    const AutocastScope autocast(mode_.device.type(), half);
+    Outputs outputs = Interpret(inputs);
+    for (Output& output : outputs) {
+      if (output.value.isTensor() && output.value.toTensor().scalar_type() == half) {
+        output.value = output.value.toTensor().to(at::kFloat);
+      }
+    }
+    return outputs;
+  }
+
+ private:
+  Outputs Interpret(const Inputs& inputs) const {
+    // For forks and interface calls, which are not inlined.
+    const torch::jit::GraphOptimizerEnabledGuard no_recompiling(false);
+    torch::jit::Stack stack = {module_._ivalue()};
+    binding_.Push(inputs, stack);
+    torch::jit::InterpreterState(code_).run(stack);
+    return Flatten(stack.back());
+  }
+
+  torch::jit::Module module_;
+  torch::jit::Code code_;
+  ArgumentBinding binding_;
+  RunMode mode_;
+};
+
+}  // namespace
+
+std::shared_ptr<Program> MakeScriptProgram(const torch::jit::Module& module,
+                                           const ArgumentBinding& binding, const RunMode& mode) {
+  return std::make_shared<ScriptProgram>(module, binding, mode);
+}
+
+ProgramTraits AnalyseGraph(const std::shared_ptr<torch::jit::Graph>& graph, bool is_frozen) {
+  const std::vector<fusion::Node*> nodes = fusion::AllNodes(graph->block());
+  const torch::jit::ValueSet inputs(graph->inputs().begin() + 1, graph->inputs().end());
+  torch::jit::ValueSet attributes;
+  for (const fusion::Node* node : nodes) {
+    if (node->kind() == c10::prim::GetAttr) attributes.insert(node->output());
+  }
+
+  ProgramTraits traits;
+  traits.may_write_inputs = false;
+  const torch::jit::AliasDb aliases(graph, is_frozen);
+  for (fusion::Node* node : nodes) {
+    const std::string_view name = node->kind().toQualString();
+    const c10::FunctionSchema* schema = node->maybeSchema();
+    if (schema != nullptr && schema->is_mutable()) {
+      traits.keeps_state |= aliases.writesToAlias(node, attributes);
+      traits.may_write_inputs |= aliases.writesToAlias(node, inputs);
+    }
+    // After inlining, a method call is one on a custom class or an interface: a closed box.
+    traits.keeps_state |= name == "prim::SetAttr" || name == "prim::CallMethod";
+    traits.may_write_inputs |=
+        !node->kind().is_aten() && !node->kind().is_prim() && !name.starts_with("fuseserve::");
+    if (name == "prim::fork") {
+      traits.may_write_inputs = true;
+      traits.why_no_graphs = "it runs on several threads";
+    }
+  }
+  if (traits.keeps_state) {
+    traits.may_write_inputs = true;
+    traits.why_no_graphs = "it keeps state between calls";
+  }
+  return traits;
+}
+
+}  // namespace fuseserve

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <torch/csrc/jit/api/module.h>
+
+#include <memory>
+
+#include "ops/fusion/precision.h"
+#include "server/torch/arguments.h"
+#include "server/torch/program.h"
+
+namespace fuseserve {
+
+struct RunMode {
+  c10::Device device = c10::kCPU;
+  bool inference_mode = true;
+  fusion::Precision precision = fusion::Precision::kFloat32;
+};
+
+// Runs `forward` exactly as its graph stands. The JIT's own executor would profile the first calls
+// and recompile for new shapes, stalling requests long after the model is ready.
+std::shared_ptr<Program> MakeScriptProgram(const torch::jit::Module& module,
+                                           const ArgumentBinding& binding, const RunMode& mode);
+
+// What the graph says about state, writes and randomness. Unless it is frozen, the answers err on
+// the side of caution.
+ProgramTraits AnalyseGraph(const std::shared_ptr<torch::jit::Graph>& graph, bool is_frozen);
+
+}  // namespace fuseserve
