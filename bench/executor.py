@@ -60,6 +60,7 @@ class Executor:
             {key: str(value) for key, value in parameters.items()},
             0 if device == "cuda" else -1,
         )
+        self._run = self._bound.run
         self.outcome: str
         self.rewrites: dict[str, int]
         self.left_alone: dict[str, int]
@@ -71,4 +72,4 @@ class Executor:
         Inputs on the GPU take the path of CUDA shared memory: they must be complete, and the
         outputs are on the GPU until the next call overwrites them.
         """
-        return list(self._bound.run(list(inputs)))
+        return list(self._run(inputs))

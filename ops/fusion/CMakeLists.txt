@@ -14,5 +14,6 @@ target_link_libraries(fuseserve_fusion PRIVATE fuseserve::torch)
 if(FUSESERVE_WITH_CUDA)
   target_link_libraries(fuseserve_fusion PRIVATE CUDA::cublas)
 endif()
-# It runs once for each model, and torch's headers take far longer to compile when optimised.
-target_compile_options(fuseserve_fusion PRIVATE -O0)
+# It runs once for each model. Not -O0: the linker could pick its copies of torch's inline
+# functions for the code that runs on every request.
+target_compile_options(fuseserve_fusion PRIVATE -O1)

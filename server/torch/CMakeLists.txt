@@ -8,7 +8,7 @@ add_library(fuseserve_torch_rules STATIC
   tree_spec.cc)
 target_link_libraries(fuseserve_torch_rules PUBLIC fuseserve_core PRIVATE simdjson::simdjson)
 
-# These run only at load, and torch's headers take far longer to compile when optimised.
+# These run only at load, so compile time matters more than their speed.
 set(load_time_sources
   backend.cc
   describe_script.cc
@@ -18,7 +18,7 @@ set(load_time_sources
   prepare_script.cc
   samples.cc
   script_file.cc)
-set_source_files_properties(${load_time_sources} PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(${load_time_sources} PROPERTIES COMPILE_OPTIONS -O1)
 
 add_library(fuseserve_torch STATIC
   ${load_time_sources}
@@ -51,7 +51,7 @@ target_link_libraries(fuseserve_torch PRIVATE
 
 if(BUILD_TESTING)
   add_library(fuseserve_executor_binding MODULE python_binding.cc)
-  target_compile_options(fuseserve_executor_binding PRIVATE -O0)
+  target_compile_options(fuseserve_executor_binding PRIVATE -O1)
   target_link_libraries(fuseserve_executor_binding PRIVATE fuseserve_torch fuseserve::torch)
   target_link_options(fuseserve_executor_binding PRIVATE LINKER:--as-needed LINKER:--no-undefined)
 endif()

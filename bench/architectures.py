@@ -1,0 +1,95 @@
+"""Well-known networks with random weights, wrapped the way their users wrap them for tracing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import torch
+import torchvision
+import transformers
+
+Inputs = dict[str, torch.Tensor]
+
+
+class TextModel(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> torch.Tensor:
+        first: torch.Tensor = self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
+        return first
+
+
+class ImageModel(torch.nn.Module):
+    def __init__(self, model: torch.nn.Module) -> None:
+        super().__init__()
+        self.model = model
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        first: torch.Tensor = self.model(pixels)[0]
+        return first
+
+
+def tokens(rows: int) -> Inputs:
+    """Rows of 128 tokens, all but the first with some padding."""
+    lengths = torch.randint(64, 129, (rows, 1))
+    lengths[0] = 128
+    return {
+        "input_ids": torch.randint(0, 30000, (rows, 128)),
+        "attention_mask": (torch.arange(128) < lengths).long(),
+    }
+
+
+def images(rows: int) -> Inputs:
+    return {"pixels": torch.randn(rows, 3, 224, 224)}
+
+
+def features(rows: int) -> Inputs:
+    return {"x": torch.rand(rows, 256)}
+
+
+def text_model(kind: str, **config: object) -> torch.nn.Module:
+    settings = transformers.AutoConfig.for_model(kind, **config)
+    return TextModel(transformers.AutoModel.from_config(settings))  # type: ignore[no-untyped-call]
+
+
+def hugging_face_vit() -> torch.nn.Module:
+    settings = transformers.AutoConfig.for_model("vit")
+    factory = transformers.AutoModelForImageClassification
+    return ImageModel(factory.from_config(settings))  # type: ignore[no-untyped-call]
+
+
+def torchvision_vit() -> torch.nn.Module:
+    model: torch.nn.Module = torchvision.models.vit_b_16()
+    # torchvision starts the head at zero, which would make every output zero.
+    torch.nn.init.normal_(model.get_parameter("heads.head.weight"), std=0.02)
+    return model
+
+
+def small_mlp() -> torch.nn.Module:
+    linear, relu = torch.nn.Linear, torch.nn.ReLU
+    return torch.nn.Sequential(linear(256, 512), relu(), linear(512, 512), relu(), linear(512, 10))
+
+
+@dataclass(frozen=True)
+class Architecture:
+    build: Callable[[], torch.nn.Module]
+    inputs: Callable[[int], Inputs]
+    batch_sizes: tuple[int, ...] = (1, 32)
+
+
+ARCHITECTURES = {
+    "bert-base": Architecture(lambda: text_model("bert"), tokens, (1, 5, 32)),
+    "vit-b16": Architecture(hugging_face_vit, images),
+    "vit-b16-torchvision": Architecture(torchvision_vit, images),
+    "resnet-50": Architecture(torchvision.models.resnet50, images, (1, 5, 32)),
+    "resnet-18": Architecture(torchvision.models.resnet18, images),
+    "mobilenet-v3": Architecture(torchvision.models.mobilenet_v3_large, images),
+    "distilbert": Architecture(lambda: text_model("distilbert"), tokens),
+    "minilm-l6": Architecture(
+        lambda: text_model("bert", hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
+        tokens,
+    ),
+    "gpt2": Architecture(lambda: text_model("gpt2", use_cache=False), tokens),
+    "small-mlp": Architecture(small_mlp, features, (1, 32, 4096)),
+}
