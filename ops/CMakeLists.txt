@@ -9,5 +9,3 @@ add_library(fuseserve_ops SHARED
   softplus/op.cc)
 target_link_libraries(fuseserve_ops PRIVATE fuseserve::torch)
 target_link_options(fuseserve_ops PRIVATE LINKER:--no-undefined)
-
-add_subdirectory(fusion)
