@@ -1,3 +1,6 @@
+# Launch choices: no torch and no CUDA, so they are tested everywhere.
+add_library(fuseserve_plans STATIC linear/split/plan.cc softmax/plan.cc)
+
 add_library(fuseserve_ops SHARED
   autocast.cc
   ops.cc
@@ -9,3 +12,28 @@ add_library(fuseserve_ops SHARED
   softplus/op.cc)
 target_link_libraries(fuseserve_ops PRIVATE fuseserve::torch)
 target_link_options(fuseserve_ops PRIVATE LINKER:--no-undefined)
+
+if(FUSESERVE_WITH_CUDA)
+  fuseserve_find_python_package(cutlass_library cutlass_package)
+
+  # Kernels and their launchers: no torch.
+  add_library(fuseserve_kernels STATIC
+    bias_relu/kernel.cu
+    common/gpu.cu
+    linear/cublaslt.cc
+    linear/split/prepare.cu
+    linear/split/product.cu
+    linear/tail.cu
+    softmax/held.cu
+    softmax/narrow.cu
+    softmax/two_pass.cu
+    softplus/kernel.cu)
+  target_include_directories(fuseserve_kernels SYSTEM PRIVATE ${cutlass_package}/source/include)
+  target_compile_options(fuseserve_kernels PRIVATE
+    $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)
+  target_link_libraries(fuseserve_kernels PUBLIC fuseserve_plans CUDA::cudart CUDA::cublasLt)
+
+  target_sources(fuseserve_ops PRIVATE
+    bias_relu/cuda.cc linear/cuda.cc softmax/cuda.cc softplus/cuda.cc)
+  target_link_libraries(fuseserve_ops PRIVATE fuseserve_kernels)
+endif()

@@ -17,8 +17,7 @@ namespace {
 at::SymDimVector CheckedShape(const at::Tensor& x, const at::Tensor& bias) {
   CheckFloating("bias_relu", "x", x);
   CheckFloating("bias_relu", "bias", bias);
-  // As in torch.add, a CPU scalar goes with any device.
-  if (bias.dim() > 0 || !bias.is_cpu()) CheckSameDevice("bias_relu", "bias", bias, x);
+  CheckAddendDevice("bias_relu", "bias", bias, x);
   return BroadcastShape("bias_relu", x.sym_sizes(), "bias", bias);
 }
 

@@ -20,6 +20,12 @@ inline void CheckSameDevice(const char* op, const char* name, const at::Tensor& 
               first.device(), " like the first argument, but it is on ", tensor.device());
 }
 
+// As in torch.add, a CPU scalar goes with any device.
+inline void CheckAddendDevice(const char* op, const char* name, const at::Tensor& tensor,
+                              const at::Tensor& first) {
+  if (tensor.dim() > 0 || !tensor.is_cpu()) CheckSameDevice(op, name, tensor, first);
+}
+
 inline void CheckSameTypeAndDevice(const char* op, const char* name, const at::Tensor& tensor,
                                    const at::Tensor& first) {
   TORCH_CHECK(tensor.scalar_type() == first.scalar_type(), "fuseserve::", op, ": expected ", name,

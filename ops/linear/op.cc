@@ -4,6 +4,7 @@
 #include <ATen/ops/gelu.h>
 #include <ATen/ops/linear.h>
 #include <ATen/ops/mish.h>
+#include <ATen/ops/result_type.h>
 #include <ATen/ops/silu.h>
 #include <torch/library.h>
 
@@ -74,7 +75,8 @@ at::Tensor LinearEpilogueMeta(const at::Tensor& x, const at::Tensor& weight,
                               const OptionalTensor& residual) {
   ParseActivation(activation);
   return at::empty_symint(
-      CheckResidual(CheckLinear("linear_epilogue", x, weight, bias), x, residual), x.options());
+      CheckResidual(CheckLinear("linear_epilogue", x, weight, bias), x, residual),
+      x.options().dtype(residual ? at::result_type(x, *residual) : x.scalar_type()));
 }
 
 at::Tensor LinearDropoutSoftmaxMeta(const at::Tensor& x, const at::Tensor& weight,
@@ -116,7 +118,7 @@ at::SymDimVector CheckLinear(const char* op, const at::Tensor& x, const at::Tens
 at::SymDimVector CheckResidual(const at::SymDimVector& shape, const at::Tensor& x,
                                const OptionalTensor& residual) {
   if (!residual) return shape;
-  CheckSameTypeAndDevice("linear_epilogue", "residual", *residual, x);
+  CheckAddendDevice("linear_epilogue", "residual", *residual, x);
   return BroadcastShape("linear_epilogue", shape, "residual", *residual);
 }
 
