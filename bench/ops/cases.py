@@ -131,6 +131,10 @@ def layers() -> Iterator[Case]:
         for rows in (1, 16, 128, 1024, 4096):
             modules = partial(_linear, depth, features)
             yield Case(f"linear {depth} to {features}", rows, modules, (rows, depth))
+    for rows in (1, 64, 4096):
+        yield Case("linear 256 to 256", rows, partial(_linear, 256, 256), (rows, 256))
+        modules = partial(_linear, 4096, 4096, torch.bfloat16)
+        yield Case("linear 4096 to 4096 bfloat16", rows, modules, (rows, 4096), torch.bfloat16)
 
 
 def others() -> Iterator[Case]:
@@ -142,10 +146,6 @@ def others() -> Iterator[Case]:
         yield Case("dropout_softmax training", rows * width, _dropout_softmax, shape, train=True)
         yield Case("softplus_backward", rows * width, _softplus_backward, both)
         yield Case("softmax_backward", rows * width, _softmax_backward, both)
-    for rows in (1, 64, 4096):
-        yield Case("linear 256 to 256", rows, partial(_linear, 256, 256), (rows, 256))
-        modules = partial(_linear, 4096, 4096, torch.bfloat16)
-        yield Case("linear 4096 to 4096 bfloat16", rows, modules, (rows, 4096), torch.bfloat16)
 
 
 GROUPS = {group.__name__: group for group in (reference, variants, serving, widths, layers, others)}
