@@ -28,6 +28,19 @@ bool IsInPlace(const Node* node) {
   return alias != nullptr && alias->isWrite();
 }
 
+bool MayWrite(Node* node) {
+  std::vector<Node*> nodes = {node};
+  for (Block* block : node->blocks()) std::ranges::copy(AllNodes(block), std::back_inserter(nodes));
+  return std::ranges::any_of(nodes, [](const Node* inner) {
+    if (const c10::FunctionSchema* schema = inner->maybeSchema()) {
+      if (schema->is_mutable()) return true;
+    }
+    const c10::Symbol kind = inner->kind();
+    return kind == c10::prim::CallMethod || kind == c10::prim::CallFunction ||
+           kind == c10::prim::fork || kind == c10::aten::wait;
+  });
+}
+
 bool Is(const Node* node, OpNames names) {
   std::string_view name = node->kind().toQualString();
   if (name.ends_with('_') && !name.ends_with("__")) name.remove_suffix(1);

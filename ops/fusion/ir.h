@@ -24,6 +24,10 @@ std::vector<Node*> AllNodes(Block* block);
 // Whether the op's schema says that it writes to its first argument.
 bool IsInPlace(const Node* node);
 
+// Whether the node, or one nested in it, may write to any tensor. Which one cannot be told: alias
+// analysis misses that dropout, type_as and others return their argument.
+bool MayWrite(Node* node);
+
 // Whether `node` calls one of `names` or its in-place form. Overloads with `out=` never match.
 bool Is(const Node* node, OpNames names);
 

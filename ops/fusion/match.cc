@@ -1,7 +1,5 @@
 #include "ops/fusion/match.h"
 
-#include <torch/csrc/jit/ir/alias_analysis.h>
-
 #include <algorithm>
 #include <ranges>
 
@@ -32,13 +30,6 @@ bool IsWriteUnobservable(const Node* writer) {
     return use.user == writer || (use.user->isBefore(writer) &&
                                   (MakesFreshTensor(use.user) || Is(use.user, {"aten::size"})));
   });
-}
-
-// A cheap test that spares most matches the alias analysis of the whole graph.
-bool MayWrite(const Node* node) {
-  if (node->kind() == prim::Constant || node->kind() == prim::ListConstruct) return false;
-  const c10::FunctionSchema* schema = node->maybeSchema();
-  return schema == nullptr || schema->is_mutable() || !node->kind().is_aten();
 }
 
 }  // namespace
@@ -110,21 +101,10 @@ bool Match::IsSafe() const {
     if (std::ranges::any_of(target->uses(), reads_later)) return false;
     if (!Contains(target->node()) && !IsWriteUnobservable(node)) return false;
   }
-  return !IsOperandWrittenMeanwhile();
-}
-
-bool Match::IsOperandWrittenMeanwhile() const {
-  std::optional<torch::jit::AliasDb> aliases;
-  torch::jit::ValueSet operands;
   for (Node* node = nodes_.front(); node != nodes_.back(); node = node->next()) {
-    if (Contains(node)) {
-      operands.insert(node->inputs().begin(), node->inputs().end());
-    } else if (MayWrite(node)) {
-      if (!aliases) aliases.emplace(node->owningGraph()->shared_from_this());
-      if (aliases->writesToAlias(node, operands)) return true;
-    }
+    if (!Contains(node) && MayWrite(node)) return false;
   }
-  return false;
+  return true;
 }
 
 Value* Match::Emit(const Call& call) const {

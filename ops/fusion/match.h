@@ -47,7 +47,7 @@ class Match {
   [[nodiscard]] bool needs_rank_test() const { return ranked_ != nullptr; }
 
   // Whether the nodes can become one call at the place of the last: no other node sees a value
-  // inside the match, none writes to an operand on the way, and no write inside it is visible.
+  // inside the match, none on the way writes to anything, and no write inside it is visible.
   [[nodiscard]] bool IsSafe() const;
 
   // Replaces the nodes, which must be safe. They are destroyed, unless the replacement tests a
@@ -56,7 +56,6 @@ class Match {
 
  private:
   [[nodiscard]] bool Contains(const Node* node) const;
-  [[nodiscard]] bool IsOperandWrittenMeanwhile() const;
   [[nodiscard]] Value* Emit(const Call& call) const;
 
   std::vector<Node*> nodes_;  // In program order.

@@ -1,7 +1,6 @@
 #include "ops/fusion/siblings.h"
 
 #include <ATen/ops/cat.h>
-#include <torch/csrc/jit/ir/alias_analysis.h>
 
 #include <algorithm>
 
@@ -71,16 +70,11 @@ std::vector<std::vector<Sibling>> FindFamilies(const std::shared_ptr<Graph>& gra
     });
     (family == families.end() ? families.emplace_back() : *family).push_back(std::move(*sibling));
   }
-  std::erase_if(families, [](const std::vector<Sibling>& family) { return family.size() < 2; });
-  if (families.empty()) return families;
-
-  const torch::jit::AliasDb aliases(graph);
-  std::erase_if(families, [&](const std::vector<Sibling>& family) {
-    const torch::jit::ValueSet input = {family.front().node->input(0)};
+  std::erase_if(families, [](const std::vector<Sibling>& family) {
     for (Node* node = family.front().node; node != family.back().node; node = node->next()) {
-      if (aliases.writesToAlias(node, input)) return true;
+      if (MayWrite(node)) return true;
     }
-    return false;
+    return family.size() < 2;
   });
   return families;
 }

@@ -18,7 +18,8 @@ set(load_time_sources
   op_libraries.cc
   prepare_script.cc
   samples.cc
-  script_file.cc)
+  script_file.cc
+  write_config.cc)
 set_source_files_properties(${load_time_sources} PROPERTIES COMPILE_OPTIONS -O1)
 
 add_library(fuseserve_torch STATIC
@@ -45,7 +46,7 @@ if(FUSESERVE_WITH_CUDA)
 endif()
 target_link_libraries(fuseserve_torch
   PUBLIC fuseserve_core
-  PRIVATE fuseserve_torch_rules fuseserve_fusion fuseserve::torch)
+  PRIVATE fuseserve_torch_rules fuseserve_client_data fuseserve_fusion fuseserve::torch)
 # Nothing refers to the ops by symbol, so the linker must be told to keep their library.
 target_link_libraries(fuseserve_torch PRIVATE
   "-Wl,--push-state,--no-as-needed" fuseserve_ops "-Wl,--pop-state")

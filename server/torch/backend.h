@@ -30,4 +30,13 @@ struct InspectOptions {
 Status Inspect(const BackendOptions& backend, const LoadRequest& request,
                const InspectOptions& options, std::ostream& out);
 
+struct WriteConfigOptions {
+  std::vector<std::string> inputs;  // Each is [NAME=]FILE.npy.
+  int64_t max_batch_size = -1;      // Below 0: a default if the model's rows are independent.
+};
+
+// The text of a config.pbtxt, found by running the model on variations of a sample.
+Result<std::string> WriteConfig(const BackendOptions& backend, const ModelFile& file,
+                                const WriteConfigOptions& options);
+
 }  // namespace fuseserve

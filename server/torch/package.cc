@@ -20,11 +20,6 @@ using torch::inductor::AOTIModelPackageLoader;
 
 constexpr const char* kModelName = "model";
 
-bool IsCompiledForGpu(const std::string& path) {
-  return AOTIModelPackageLoader::load_metadata_from_package(path, kModelName)["AOTI_DEVICE_KEY"] !=
-         "cpu";
-}
-
 // The runners share one copy of the weights.
 std::unique_ptr<AOTIModelPackageLoader> Open(const std::string& path, Device device,
                                              size_t runners) {
@@ -81,6 +76,11 @@ class PackageProgram final : public Program {
 };
 
 }  // namespace
+
+bool IsCompiledForGpu(const std::string& path) {
+  return AOTIModelPackageLoader::load_metadata_from_package(path, kModelName)["AOTI_DEVICE_KEY"] !=
+         "cpu";
+}
 
 PreparedModel PreparePackage(const LoadRequest& request, const Placement& placement) {
   const bool is_for_gpu = IsCompiledForGpu(request.file.path);

@@ -5,6 +5,8 @@
 // AOTInductor packages: model.pt2.
 namespace fuseserve {
 
+bool IsCompiledForGpu(const std::string& path);
+
 // Throws when the package cannot be served on `placement`, whose device must be current.
 PreparedModel PreparePackage(const LoadRequest& request, const Placement& placement);
 

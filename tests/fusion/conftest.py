@@ -1,0 +1,38 @@
+import pytest
+import torch
+
+from bench.executor import Executor
+
+
+@pytest.fixture
+def optimise(tmp_path):
+    """Gives `optimise(module, *inputs)`, which loads the module as the server would.
+
+    It checks that the optimised form is the one being served, so that the fallback to the
+    original cannot hide a wrong rewrite, and that it gives eager PyTorch's result.
+    """
+
+    def optimise(module, *inputs, how="script", config=True, tolerance=1e-5, **parameters):
+        path = tmp_path / "model.pt"
+        module.eval()
+        with torch.no_grad():
+            copies = tuple(x.clone() for x in inputs)
+            saved = (
+                torch.jit.trace(module, copies, check_trace=False)
+                if how == "trace"
+                else torch.jit.script(module)
+            )
+            saved.save(path)
+            expected = module(*(x.clone() for x in inputs))
+        named = {f"x__{i}": x for i, x in enumerate(inputs)}
+        executor = Executor(path, named if config else None, **parameters)
+        assert executor.outcome.startswith("optimised"), executor.outcome
+        expected = list(expected) if isinstance(expected, tuple) else [expected]
+        # With no config, the first call is answered by the original.
+        for _ in range(2):
+            torch.testing.assert_close(
+                executor(*inputs), expected, rtol=tolerance, atol=tolerance, equal_nan=True
+            )
+        return executor
+
+    return optimise
