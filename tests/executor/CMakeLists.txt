@@ -1,1 +1,9 @@
 add_subdirectory(${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/examples)
+
+fuseserve_add_test(executor_rules_test SOURCES rules_test.cc LIBRARIES fuseserve_torch_rules)
+
+foreach(fault unresolved throws aborts)
+  string(TOUPPER FAULT_${fault} macro)
+  add_library(faulty_${fault} MODULE faulty_library.cc)
+  target_compile_definitions(faulty_${fault} PRIVATE ${macro})
+endforeach()
