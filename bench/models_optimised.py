@@ -13,6 +13,7 @@ import time
 import warnings
 from collections.abc import Callable, Sequence
 from pathlib import Path
+from typing import Literal
 
 import torch
 
@@ -131,7 +132,7 @@ def bench_architecture(name: str, path: Path, options: argparse.Namespace) -> No
 def bench_reference(name: str, path: Path, options: argparse.Namespace) -> None:
     """The stock file against the explicitly fused one, both in the server's executor."""
     model = MODELS[name]
-    size = "full" if DEVICE == "cuda" else "small"
+    size: Literal["small", "full"] = "full" if DEVICE == "cuda" else "small"
     x = model.sample_input(size, device=DEVICE)
     executors = []
     for kind in ("stock", "fused"):

@@ -17,7 +17,9 @@ class SentenceEncoder(torch.nn.Module):
         super().__init__()
         self.model = AutoModel.from_pretrained(name)
 
-    def forward(self, input_ids: torch.Tensor, attention_mask: torch.Tensor) -> dict[str, torch.Tensor]:
+    def forward(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor
+    ) -> dict[str, torch.Tensor]:
         tokens = self.model(input_ids=input_ids, attention_mask=attention_mask)[0]
         total = (tokens * attention_mask.unsqueeze(-1)).sum(dim=1)
         return {"embedding": torch.nn.functional.normalize(total, dim=1)}

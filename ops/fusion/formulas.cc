@@ -22,15 +22,15 @@ Product TakeProduct(Value* value, Match& match) {
     pending.pop_back();
     Node* node = next->node();
     const bool is_inner = (next == value || next->uses().size() == 1) && node->inputs().size() == 2;
-    const std::optional<double> right = is_inner ? ConstantNumber(node->input(1)) : std::nullopt;
+    const double right = is_inner ? ConstantNumber(node->input(1)).value_or(0) : 0;
     if (const std::optional<double> number = ConstantNumber(next)) {
       product.coefficient *= *number;
     } else if (is_inner && Is(node, {"aten::mul"})) {
       match.Include(node);
       pending.insert(pending.end(), {node->input(0), node->input(1)});
-    } else if (right && Is(node, {"aten::div"})) {
+    } else if (right != 0 && Is(node, {"aten::div"})) {
       match.Include(node);
-      product.coefficient /= *right;
+      product.coefficient /= right;
       pending.push_back(node->input(0));
     } else if (right == 3 && Is(node, {"aten::pow"})) {
       match.Include(node);

@@ -3,6 +3,7 @@ add_subdirectory(${PROJECT_SOURCE_DIR}/ops/fusion ${PROJECT_BINARY_DIR}/ops/fusi
 
 # The parts that need no torch, so that their tests build in seconds.
 add_library(fuseserve_torch_rules STATIC
+  compiled_inputs.cc
   file_kind.cc
   model_options.cc
   naming.cc

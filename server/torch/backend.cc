@@ -46,8 +46,6 @@ class TorchFactory final : public ExecutorFactory {
 
 Result<std::unique_ptr<ExecutorFactory>> CreateTorchFactory(const BackendOptions& options) {
   return Guarded([&]() -> Result<std::unique_ptr<ExecutorFactory>> {
-    // Without this, a .pt2 package reads past the end of an input that has the wrong shape.
-    setenv("AOTI_RUNTIME_CHECK_INPUTS", "1", /*overwrite=*/0);
     if (options.cpu_threads > 0 && std::getenv("OMP_NUM_THREADS") == nullptr) {
       at::set_num_threads(options.cpu_threads);
     }

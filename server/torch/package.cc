@@ -1,11 +1,13 @@
 #include "server/torch/package.h"
 
 #include <c10/core/InferenceMode.h>
+#include <caffe2/serialize/inline_container.h>
 #include <torch/csrc/inductor/aoti_package/model_package_loader.h>
 
 #include <algorithm>
 
 #include "server/core/log.h"
+#include "server/torch/compiled_inputs.h"
 #include "server/torch/devices.h"
 #include "server/torch/errors.h"
 #include "server/torch/naming.h"
@@ -34,11 +36,42 @@ std::unique_ptr<AOTIModelPackageLoader> Open(const std::string& path, Device dev
   }
 }
 
+std::vector<CompiledInput> CompiledInputsOf(const std::string& path) {
+  caffe2::serialize::PyTorchStreamReader archive(path);
+  for (const std::string& record : archive.getAllRecords()) {
+    if (record.starts_with(Cat("data/aotinductor/", kModelName, "/")) &&
+        record.ends_with(".wrapper.cpp")) {
+      const auto [bytes, size] = archive.getRecord(record);
+      return ReadCompiledInputs({static_cast<const char*>(bytes.get()), size});
+    }
+  }
+  return {};
+}
+
+// A package that was exported with, say, a channels-last example reads every input that way.
+at::Tensor InCompiledLayout(const at::Tensor& tensor, const CompiledInput& compiled,
+                            const std::string& name) {
+  std::vector<int64_t> strides;
+  bool is_as_compiled = true;
+  for (size_t i = 0; i < compiled.dims.size(); ++i) {
+    const std::optional<int64_t> stride = compiled.dims[i].stride;
+    if (stride) strides.push_back(*stride);
+    is_as_compiled &= !stride || tensor.sizes()[i] == 1 || *stride == tensor.strides()[i];
+  }
+  if (is_as_compiled) return tensor;
+  if (strides.size() < compiled.dims.size()) {
+    Refuse("input ", Quoted(name), ": export the package with a contiguous example");
+  }
+  return tensor.new_empty_strided(tensor.sizes(), strides).copy_(tensor);
+}
+
 class PackageProgram final : public Program {
  public:
-  PackageProgram(std::unique_ptr<AOTIModelPackageLoader> package,
-                 const std::vector<TensorSignature>& inputs)
-      : package_(std::move(package)) {
+  PackageProgram(std::unique_ptr<AOTIModelPackageLoader> package, const LoadRequest& request)
+      : package_(std::move(package)),
+        names_(NamesOf(request.signature.inputs)),
+        compiled_(CompiledInputsOf(request.file.path)) {
+    const std::vector<TensorSignature>& inputs = request.signature.inputs;
     const std::vector<std::string> specs = package_->get_call_spec();
     std::vector<std::string> paths;
     for (const TreeLeaf& leaf : ArgumentLeaves(specs.at(0))) paths.push_back(leaf.path);
@@ -51,14 +84,31 @@ class PackageProgram final : public Program {
         Refuse("input ", Quoted(input.name), ": a package takes no optional or BYTES inputs");
       }
     }
-    slots_ = BindNames(NamesOf(inputs), paths);
+    slots_ = BindNames(names_, paths);
     results_ = ResultLeaves(specs.at(1));
+    if (compiled_.size() != inputs.size()) {
+      LogWarning(Cat("model ", Quoted(request.file.name), ": the package does not say what inputs ",
+                     "it was compiled for, so only the config guards them"));
+      compiled_.clear();
+    }
+    for (size_t i = 0; i < compiled_.size(); ++i) {
+      if (!inputs[i].shape) continue;
+      Shape largest = *inputs[i].shape;
+      if (request.rows_are_independent) largest.at(0) = request.max_batch_size;
+      compiled_[slots_[i]].Check(names_[i], inputs[i].type, largest);
+    }
   }
 
   Outputs Run(const Inputs& inputs) override {
     const c10::InferenceMode inference;
     std::vector<at::Tensor> arguments(inputs.size());
-    for (size_t i = 0; i < inputs.size(); ++i) arguments[slots_[i]] = inputs[i].toTensor();
+    for (size_t i = 0; i < inputs.size(); ++i) {
+      at::Tensor& argument = arguments[slots_[i]] = inputs[i].toTensor();
+      if (compiled_.empty()) continue;
+      const CompiledInput& compiled = compiled_[slots_[i]];
+      compiled.Check(names_[i], WireType(argument.scalar_type()), argument.sizes().vec());
+      argument = InCompiledLayout(argument, compiled, names_[i]);
+    }
     // With no stream given, it uses the current one.
     const std::vector<at::Tensor> tensors = package_->run(arguments);
     Outputs outputs;
@@ -71,6 +121,8 @@ class PackageProgram final : public Program {
 
  private:
   std::unique_ptr<AOTIModelPackageLoader> package_;
+  std::vector<std::string> names_;
+  std::vector<CompiledInput> compiled_;  // By slot.
   std::vector<size_t> slots_;
   std::vector<TreeLeaf> results_;
 };
@@ -98,8 +150,8 @@ PreparedModel PreparePackage(const LoadRequest& request, const Placement& placem
 
   const size_t instances =
       std::ranges::count(request.placements, placement.device, &Placement::device);
-  const std::shared_ptr<Program> program = std::make_shared<PackageProgram>(
-      Open(request.file.path, model.device, instances), request.signature.inputs);
+  const std::shared_ptr<Program> program =
+      std::make_shared<PackageProgram>(Open(request.file.path, model.device, instances), request);
   model.make_program = [program] { return program; };
   model.traits.on_host.resize(request.signature.inputs.size());
   model.traits.why_no_graphs = "a package launches its own kernels";
@@ -128,6 +180,13 @@ Signature DescribePackage(const ModelFile& file) {
                           [](const auto& input) { return input.name.ends_with(']'); })) {
     for (size_t i = 0; i < signature.inputs.size(); ++i)
       signature.inputs[i].name = Cat("INPUT__", i);
+  }
+  if (const auto compiled = CompiledInputsOf(file.path);
+      compiled.size() == signature.inputs.size()) {
+    for (size_t i = 0; i < compiled.size(); ++i) {
+      signature.inputs[i].type = compiled[i].type;
+      signature.inputs[i].shape = compiled[i].dims.empty() ? Shape{1} : compiled[i].shape();
+    }
   }
   for (const TreeLeaf& leaf : ResultLeaves(specs.at(1))) {
     signature.outputs.push_back(

@@ -10,7 +10,7 @@ bool IsCompiledForGpu(const std::string& path);
 // Throws when the package cannot be served on `placement`, whose device must be current.
 PreparedModel PreparePackage(const LoadRequest& request, const Placement& placement);
 
-// The names of its inputs and outputs. It does not say their types or shapes.
+// Its inputs in full, and the names of its outputs.
 Signature DescribePackage(const ModelFile& file);
 
 }  // namespace fuseserve

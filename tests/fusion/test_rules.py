@@ -328,7 +328,10 @@ def sum_in_place_with_wider_type(self, x, wide):
 def test_sums_keep_their_types(optimise):
     x = torch.randn(3, WIDTH)
     executor = optimise(layer(sum_in_place_with_wider_type), x, x.double())
-    assert rewrites(executor) == ["linear_epilogue <- linear, add", "linear_epilogue <- linear, add_"]
+    assert rewrites(executor) == [
+        "linear_epilogue <- linear, add",
+        "linear_epilogue <- linear, add_",
+    ]
 
 
 def in_a_loop_and_a_branch(self, x):

@@ -64,7 +64,7 @@ class GpuExecutor final : public Executor {
 
   Status WarmThisThread() override {
     if (!sample_ || traits_.keeps_state) return {};
-    const Status failure = CheckDeviceAfter(Guarded([&] {
+    Status failure = CheckDeviceAfter(Guarded([&] {
                                               Warm();
                                               return Status();
                                             }),

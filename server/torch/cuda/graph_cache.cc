@@ -16,7 +16,7 @@ constexpr int kMaxGraphs = 256;
 constexpr size_t kMaxShapesRemembered = 4096;
 
 std::string WhyCaptureFailed(const std::exception& error) {
-  const std::string cause = Cause(error);
+  std::string cause = Cause(error);
   const auto has = [&](const char* text) { return cause.find(text) != std::string::npos; };
   if (has("generator")) return "it draws random numbers";
   if (has("captur")) return "it waits for the GPU, as it must to read a value or size from there";
