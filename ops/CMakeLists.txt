@@ -34,6 +34,6 @@ if(FUSESERVE_WITH_CUDA)
   target_link_libraries(fuseserve_kernels PUBLIC fuseserve_plans CUDA::cudart CUDA::cublasLt)
 
   target_sources(fuseserve_ops PRIVATE
-    bias_relu/cuda.cc linear/cuda.cc softmax/cuda.cc softplus/cuda.cc)
+    bias_relu/cuda.cc linear/cuda.cc linear/cuda_product.cc softmax/cuda.cc softplus/cuda.cc)
   target_link_libraries(fuseserve_ops PRIVATE fuseserve_kernels)
 endif()

@@ -1,0 +1,53 @@
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "ops/linear/cublaslt.h"
+#include "ops/linear/split/product.h"
+
+namespace fuseserve::ops {
+
+// A [length, depth] matrix with one dimension contiguous, copied only if it has neither.
+class Matrix {
+ public:
+  explicit Matrix(const at::Tensor& tensor)
+      : tensor_(tensor.dim() == 2 || tensor.is_contiguous()
+                    ? tensor
+                    : tensor.reshape({-1, tensor.size(-1)})),
+        operand_{.data = nullptr, .depth_is_contiguous = true, .stride = tensor.size(-1)} {
+    if (!tensor_.is_contiguous()) {
+      if (tensor_.stride(1) == 1 && tensor_.stride(0) >= tensor_.size(1)) {
+        operand_.stride = tensor_.stride(0);
+      } else if (tensor_.stride(0) == 1 && tensor_.stride(1) >= tensor_.size(0)) {
+        operand_.depth_is_contiguous = false;
+        operand_.stride = tensor_.stride(1);
+      } else {
+        tensor_ = tensor_.contiguous();
+      }
+    }
+    operand_.data = tensor_.const_data_ptr();
+  }
+
+  [[nodiscard]] const LibraryOperand& Operand() const { return operand_; }
+  [[nodiscard]] Rows AsRows() const {
+    return {static_cast<const float*>(operand_.data), operand_.stride};
+  }
+  [[nodiscard]] bool IsStreamable() const {
+    return operand_.depth_is_contiguous && CanStream(AsRows(), tensor_.size(-1));
+  }
+  [[nodiscard]] double MicrosecondsToTranspose() const {
+    constexpr double kValuesPerMicrosecond = 1e5;
+    return operand_.depth_is_contiguous
+               ? 0
+               : 3 + static_cast<double>(tensor_.numel()) / kValuesPerMicrosecond;
+  }
+  void MakeDepthContiguous() {
+    if (!operand_.depth_is_contiguous) *this = Matrix(tensor_.contiguous());
+  }
+
+ private:
+  at::Tensor tensor_;
+  LibraryOperand operand_;
+};
+
+}  // namespace fuseserve::ops
