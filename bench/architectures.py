@@ -71,6 +71,14 @@ def small_mlp() -> torch.nn.Module:
     return torch.nn.Sequential(linear(256, 512), relu(), linear(512, 512), relu(), linear(512, 10))
 
 
+class Pointwise(torch.nn.Module):
+    """Has nothing that fuseserve's own ops cover."""
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        y = (pixels - 0.5) / 0.25
+        return torch.sigmoid(torch.tanh(y) * y + 1).clamp(0.1, 0.9).mean(dim=(2, 3))
+
+
 @dataclass(frozen=True)
 class Architecture:
     build: Callable[[], torch.nn.Module]
@@ -85,6 +93,7 @@ ARCHITECTURES = {
     "resnet-50": Architecture(torchvision.models.resnet50, images, (1, 5, 32)),
     "resnet-18": Architecture(torchvision.models.resnet18, images),
     "mobilenet-v3": Architecture(torchvision.models.mobilenet_v3_large, images),
+    "efficientnet-b0": Architecture(torchvision.models.efficientnet_b0, images),
     "distilbert": Architecture(lambda: text_model("distilbert"), tokens),
     "minilm-l6": Architecture(
         lambda: text_model("bert", hidden_size=384, num_hidden_layers=6, intermediate_size=1536),
@@ -92,4 +101,5 @@ ARCHITECTURES = {
     ),
     "gpt2": Architecture(lambda: text_model("gpt2", use_cache=False), tokens),
     "small-mlp": Architecture(small_mlp, features, (1, 32, 4096)),
+    "pointwise": Architecture(Pointwise, images),
 }

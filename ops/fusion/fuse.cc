@@ -38,7 +38,7 @@ void Apply(const Rule& rule, Graph& graph, Fallbacks& fallbacks, Report& report)
     const std::optional<Call> call = rule.read(match);
     if (!call || !match.IsSafe()) continue;
     if (!fallbacks.contains(node->owningBlock())) {
-      ++report.rewrites[call->op + " <- " + match.Describe()];
+      ++report.rewrites[match.Describe(*call)];
     } else if (match.needs_rank_test()) {
       continue;
     }

@@ -8,9 +8,7 @@ namespace fuseserve::fusion {
 void ConvertWeights(Graph& graph, at::ScalarType type, Report& report) {
   WeightCopies copies;
   for (Node* node : AllNodes(graph.block())) {
-    if (IsInPlace(node) ||
-        (!Is(node, kProducts) && !Is(node, {"aten::conv1d", "aten::conv2d", "aten::conv3d",
-                                            "aten::convolution", "aten::_convolution"}))) {
+    if (IsInPlace(node) || (!Is(node, kProducts) && !Is(node, kConvolutions))) {
       continue;
     }
     bool converted = false;

@@ -18,6 +18,10 @@ using torch::jit::Value;
 
 using OpNames = std::initializer_list<std::string_view>;
 
+// Each takes (input, weight, bias, ...).
+inline const OpNames kConvolutions = {"aten::conv1d", "aten::conv2d", "aten::conv3d",
+                                      "aten::convolution", "aten::_convolution"};
+
 // Every node under `block`, nested ones too, in program order.
 std::vector<Node*> AllNodes(Block* block);
 

@@ -73,10 +73,12 @@ bool Match::IsLastDim(std::optional<double> dim, Value* like) {
   return true;
 }
 
-std::string Match::Describe() const {
-  std::string text;
+std::string Match::Describe(const Call& call) const {
+  const auto is_ours = [](const Call& next) { return next.op.starts_with("fuseserve::"); };
+  const auto ours = std::ranges::find_if(followers_, is_ours);
+  std::string text = ours == followers_.end() ? call.op : ours->op;
   for (const Node* node : nodes_) {
-    if (!text.empty()) text += ", ";
+    text += node == nodes_.front() ? " <- " : ", ";
     text += node->kind().toQualString();
   }
   return text;

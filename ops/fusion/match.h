@@ -42,8 +42,8 @@ class Match {
   // Passes the replacement's result through one more op, as its first argument.
   void Then(Call call) { followers_.push_back(std::move(call)); }
 
-  // The names of the matched ops, in program order.
-  [[nodiscard]] std::string Describe() const;
+  // A line for the report: the op that matters in the replacement, and the matched ones.
+  [[nodiscard]] std::string Describe(const Call& call) const;
   [[nodiscard]] bool needs_rank_test() const { return ranked_ != nullptr; }
 
   // Whether the nodes can become one call at the place of the last: no other node sees a value

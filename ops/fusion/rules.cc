@@ -146,6 +146,31 @@ std::optional<Call> Tf32Linear(Match& match) {
   return LinearCall("fuseserve::linear_tf32", *linear);
 }
 
+// On a GPU, ATen adds a convolution's bias in a pass of its own. That pass can do the ReLU too.
+std::optional<Call> ConvolutionRelu(Match& match) {
+  Node* conv = match.head();
+  const std::optional<at::Tensor> weight = ConstantTensor(conv->input(1));
+  const std::optional<at::Tensor> bias = ConstantTensor(conv->input(2));
+  if (!weight || !bias || !bias->is_cuda() || !bias->is_floating_point()) return std::nullopt;
+  if (Node* sum = match.Take({"aten::add"})) {
+    Value* residual = OtherOperand(sum, conv->output());
+    if (residual == nullptr || residual == conv->output() || !IsTensor(residual) ||
+        (IsInPlace(sum) && sum->input(0) == residual)) {
+      return std::nullopt;
+    }
+    match.Then({sum->kind().toQualString(), {residual}});
+  }
+  if (match.Take({"aten::relu"}) == nullptr) return std::nullopt;
+
+  std::vector<int64_t> per_channel(weight->dim() - 1, 1);
+  per_channel.front() = -1;
+  match.Then({"fuseserve::bias_relu", {bias->reshape(per_channel)}});
+  Call call{conv->kind().toQualString(), {}};
+  call.arguments.assign(conv->inputs().begin(), conv->inputs().end());
+  call.arguments[2] = c10::IValue();
+  return call;
+}
+
 std::optional<Call> BiasRelu(Match& match) {
   Node* sum = match.head();
   if (IsInPlace(sum) || sum->inputs().size() != 3) return std::nullopt;
@@ -179,6 +204,7 @@ const OpNames kAdd = {"aten::add"};
 const OpNames kSoftmax = {"aten::softmax"};
 const OpNames kSoftplus = {"aten::softplus"};
 
+// clang-format off
 const std::array kRules = {
     Rule{kMul, WrittenOutGelu},
     Rule{kMul, WrittenOutSilu},
@@ -187,10 +213,12 @@ const std::array kRules = {
     Rule{kProducts, LinearResidual},
     Rule{kProducts, LinearActivation},
     Rule{kProducts, PlainLinear},
+    Rule{kConvolutions, ConvolutionRelu},
     Rule{kAdd, BiasRelu},
     Rule{kSoftmax, Softmax},
     Rule{kSoftplus, Softplus},
 };
+// clang-format on
 
 }  // namespace
 

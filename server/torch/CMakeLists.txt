@@ -17,6 +17,7 @@ set(load_time_sources
   inspect.cc
   load.cc
   op_libraries.cc
+  pointwise.cc
   prepare_script.cc
   samples.cc
   script_file.cc

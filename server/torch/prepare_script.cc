@@ -10,6 +10,7 @@
 #include "server/core/log.h"
 #include "server/torch/devices.h"
 #include "server/torch/errors.h"
+#include "server/torch/pointwise.h"
 #include "server/torch/prepared_model.h"
 #include "server/torch/script_file.h"
 #include "server/torch/script_program.h"
@@ -190,7 +191,8 @@ class Preparation {
     }
     int rewrites = 0;
     for (const auto& [rewrite, count] : model_.report.rewrites) rewrites += count;
-    const std::string summary = Cat("optimised with ", rewrites, " rewrites; ");
+    const std::string summary =
+        Cat("optimised with ", rewrites, rewrites == 1 ? " rewrite; " : " rewrites; ");
     if (!has_sample()) {
       model_.outcome = Cat(summary, "it will be checked on the first request, as ", why_no_sample_);
       return VerifyOnFirstUse(PrivateOriginal(), optimised, model_.traits, recipe_.mode.device,
@@ -198,8 +200,25 @@ class Preparation {
     }
     const Verdict verdict = Verify(*PrivateOriginal(), *optimised, model_.sample->inputs,
                                    model_.traits, recipe_.mode.device);
-    (verdict.agrees ? model_.outcome : obstacle) = (verdict.agrees ? summary : "") + verdict.detail;
-    return verdict.agrees ? optimised : nullptr;
+    if (!verdict.agrees) {
+      obstacle = verdict.detail;
+      return nullptr;
+    }
+    model_.outcome = summary + verdict.detail;
+    return WithPointwiseCompiled(optimised);
+  }
+
+  std::shared_ptr<Program> WithPointwiseCompiled(std::shared_ptr<Program> plain) {
+    try {
+      if (auto compiled = CompilePointwise(*frozen_, recipe_.Bind(*frozen_), recipe_.mode, request_,
+                                           model_.sample->inputs, model_.traits, *plain)) {
+        model_.report.rewrites["single kernels <- chains of element-wise ops"] = 1;
+        return compiled;
+      }
+    } catch (const std::exception& error) {
+      LogVerbose(Cat(model_.label, ": element-wise ops were not compiled: ", Cause(error)));
+    }
+    return plain;
   }
 
   const LoadRequest& request_;

@@ -54,17 +54,42 @@ class ScriptProgram final : public Program {
     return outputs;
   }
 
+  void CompileFor(const Inputs& inputs, bool sizes_vary) {
+    using torch::jit::FusionBehavior;
+    // With a depth of one, an input that the compiled code does not suit is never profiled. The
+    // setting is process-wide, and an executor reads it when it is made.
+    torch::jit::FusionStrategy strategy = {
+        {sizes_vary ? FusionBehavior::DYNAMIC : FusionBehavior::STATIC, 1}};
+    strategy = torch::jit::setFusionStrategy(strategy);
+    profiler_ = torch::jit::GraphExecutor(ForwardGraph(module_), "forward");
+    torch::jit::setFusionStrategy(strategy);
+
+    const c10::InferenceMode inference(mode_.inference_mode);
+    const c10::AutoGradMode no_gradients(false);
+    const torch::jit::GraphOptimizerEnabledGuard optimising(true);
+    torch::jit::Stack stack = Arguments(inputs);
+    profiler_.run(stack);
+    stack = Arguments(inputs);
+    code_ = profiler_.getPlanFor(stack).code;
+  }
+
  private:
+  torch::jit::Stack Arguments(const Inputs& inputs) const {
+    torch::jit::Stack stack = {module_._ivalue()};
+    binding_.Push(inputs, stack);
+    return stack;
+  }
+
   Outputs Interpret(const Inputs& inputs) const {
     // For forks and interface calls, which are not inlined.
     const torch::jit::GraphOptimizerEnabledGuard no_recompiling(false);
-    torch::jit::Stack stack = {module_._ivalue()};
-    binding_.Push(inputs, stack);
+    torch::jit::Stack stack = Arguments(inputs);
     torch::jit::InterpreterState(code_).run(stack);
     return Flatten(stack.back());
   }
 
   torch::jit::Module module_;
+  torch::jit::GraphExecutor profiler_;  // If used, it owns functions that the code calls.
   torch::jit::Code code_;
   ArgumentBinding binding_;
   RunMode mode_;
@@ -75,6 +100,14 @@ class ScriptProgram final : public Program {
 std::shared_ptr<Program> MakeScriptProgram(const torch::jit::Module& module,
                                            const ArgumentBinding& binding, const RunMode& mode) {
   return std::make_shared<ScriptProgram>(module, binding, mode);
+}
+
+std::shared_ptr<Program> MakeProfiledProgram(const torch::jit::Module& module,
+                                             const ArgumentBinding& binding, const RunMode& mode,
+                                             const Inputs& inputs, bool sizes_vary) {
+  auto program = std::make_shared<ScriptProgram>(module, binding, mode);
+  program->CompileFor(inputs, sizes_vary);
+  return program;
 }
 
 ProgramTraits AnalyseGraph(const std::shared_ptr<torch::jit::Graph>& graph, bool is_frozen) {

@@ -21,6 +21,12 @@ struct RunMode {
 std::shared_ptr<Program> MakeScriptProgram(const torch::jit::Module& module,
                                            const ArgumentBinding& binding, const RunMode& mode);
 
+// The same, after the JIT has profiled one run on `inputs` and compiled for that. What it compiles
+// holds for all sizes above 1 if `sizes_vary`, and else for those sizes only.
+std::shared_ptr<Program> MakeProfiledProgram(const torch::jit::Module& module,
+                                             const ArgumentBinding& binding, const RunMode& mode,
+                                             const Inputs& inputs, bool sizes_vary);
+
 // What the graph says about state, writes and randomness. Unless it is frozen, the answers err on
 // the side of caution.
 ProgramTraits AnalyseGraph(const std::shared_ptr<torch::jit::Graph>& graph, bool is_frozen);

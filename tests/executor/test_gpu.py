@@ -9,7 +9,9 @@ import pytest
 import torch
 from support.paths import ROOT
 from torch import nn
+from torchvision.models.resnet import BasicBlock
 
+from bench.architectures import Pointwise
 from bench.executor import Executor, take_log
 
 pytestmark = pytest.mark.gpu
@@ -239,10 +241,29 @@ def test_lower_precision_is_used_and_stays_with_its_model(load, precision, toler
     assert (lower(x)[0] - exact(x)[0]).abs().max() > 1e-4
 
 
+@pytest.mark.parametrize("trace", [False, True])
+def test_a_convolutions_bias_joins_its_relu(load, trace):
+    module = nn.Sequential(nn.Conv2d(3, 8, 3), nn.ReLU(), BasicBlock(8, 8)).eval()
+    nn.init.normal_(module[2].bn2.bias)
+    executor = load(module, torch.rand(2, 3, 9, 9), trace=trace)
+    fused = {line: n for line, n in executor.rewrites.items() if "fuseserve::bias_relu" in line}
+    assert sum(fused.values()) == 3 and any("aten::add_" in line for line in fused)
+    check(executor, module, torch.randn(5, 3, 9, 9), 1e-2)
+
+
+def test_element_wise_chains_are_compiled_at_load_for_all_sizes(load):
+    module = Pointwise()
+    executor = load(module, torch.rand(2, 3, 224, 224), 32, open_dims=[2], trace=True)
+    assert "single kernels <- chains of element-wise ops" in executor.rewrites
+    for rows, height in [(1, 224), (32, 224), (5, 1), (7, 100)] * 4:
+        check(executor, module, torch.randn(rows, 3, height, 224))
+
+
 def test_a_device_assert_is_reported_as_a_lost_device(tmp_path):
     torch.jit.script(nn.Embedding(10, 4)).save(tmp_path / "model.pt")
     script = f"""
 import os, torch
+from bench.architectures import Pointwise
 from bench.executor import Executor
 executor = Executor({str(tmp_path / "model.pt")!r}, {{"x": torch.zeros(1, 3).long()}}, 4, "cuda")
 try:

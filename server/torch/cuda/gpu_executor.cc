@@ -65,10 +65,10 @@ class GpuExecutor final : public Executor {
   Status WarmThisThread() override {
     if (!sample_ || traits_.keeps_state) return {};
     Status failure = CheckDeviceAfter(Guarded([&] {
-                                              Warm();
-                                              return Status();
-                                            }),
-                                            device_);
+                                        Warm();
+                                        return Status();
+                                      }),
+                                      device_);
     if (failure.code() == StatusCode::kDeviceLost) return failure;
     if (!failure.ok()) LogVerbose("warming stopped early: " + failure.message());
     return {};
