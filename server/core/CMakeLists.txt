@@ -2,8 +2,13 @@ find_package(spdlog CONFIG REQUIRED)
 
 # Its headers need only the standard library, so torch code can include them.
 add_library(fuseserve_core STATIC
+  classification.cc
   data_type.cc
+  elements.cc
   log.cc
+  model_spec.cc
   tensor.cc
-  text.cc)
+  text.cc
+  thread_pool.cc
+  validation.cc)
 target_link_libraries(fuseserve_core PUBLIC Threads::Threads PRIVATE spdlog::spdlog)

@@ -31,6 +31,9 @@ std::string Escaped(std::string_view text);
 
 bool IsUtf8(std::string_view text);
 
+// Without white space at either end.
+std::string_view Trimmed(std::string_view text);
+
 // Reads true/false, on/off, yes/no and 1/0, in any case.
 std::optional<bool> ParseBool(std::string_view text);
 
