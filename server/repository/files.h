@@ -1,0 +1,29 @@
+#pragma once
+
+#include <filesystem>
+#include <string>
+
+#include "server/core/status.h"
+
+namespace fuseserve {
+
+// Reads a regular file of at most `max_bytes`.
+Result<std::string> ReadFile(const std::filesystem::path& path, size_t max_bytes);
+
+// Also drops a byte-order mark, converts UTF-16 to UTF-8, and turns CRLF and CR into LF.
+Result<std::string> ReadTextFile(const std::filesystem::path& path, size_t max_bytes);
+
+// A model's folder and the repository that holds it.
+struct ModelFolder {
+  std::filesystem::path repository;
+  std::filesystem::path path;
+
+  std::string name() const { return path.filename(); }
+
+  // The file that a config names relative to `base`, which is this folder or one of its versions.
+  // Refused if the name, or a link on the way, leads outside `base`, the model and the repository.
+  Result<std::filesystem::path> Resolve(const std::filesystem::path& base,
+                                        const std::string& name) const;
+};
+
+}  // namespace fuseserve

@@ -1,0 +1,174 @@
+#include "server/repository/model_source.h"
+
+#include <algorithm>
+
+#include "server/core/log.h"
+#include "server/core/text.h"
+#include "server/repository/config/checksum.h"
+#include "server/repository/config/pad_parameters.h"
+#include "server/repository/config/parse.h"
+#include "server/repository/config/scheduling.h"
+#include "server/repository/config/support.h"
+#include "server/repository/config/tensors.h"
+#include "server/repository/config/warmup.h"
+
+namespace fuseserve {
+namespace {
+
+namespace fs = std::filesystem;
+
+constexpr const char* kScriptFile = "model.pt";
+constexpr const char* kPackageFile = "model.pt2";
+
+bool IsFile(const fs::path& path) {
+  std::error_code ignored;
+  return fs::is_regular_file(path, ignored);
+}
+
+Result<inference::ModelConfig> ReadConfig(const ModelFolder& folder, const ConfigOptions& options) {
+  fs::path path = folder.path / "configs" / (options.config_name + ".pbtxt");
+  if (options.config_name.empty() || !IsFile(path)) path = folder.path / "config.pbtxt";
+  // A link that leads nowhere is an error, not an absent config.
+  std::error_code ignored;
+  if (!fs::exists(fs::symlink_status(path, ignored))) return inference::ModelConfig();
+  FS_ASSIGN_OR_RETURN(const std::string text, ReadTextFile(path, kMaxConfigBytes));
+  return ParseConfigText(text, path);
+}
+
+Result<inference::ModelConfig> ReadOverride(const std::string& json, const ModelFolder& folder,
+                                            const ConfigOptions& options) {
+  FS_ASSIGN_OR_RETURN(inference::ModelConfig config, ParseConfigJson(json));
+  const auto on_disk = ReadConfig(folder, options);
+  for (const std::string& library : config.model_operations().op_library_filename()) {
+    if (!on_disk.ok() ||
+        std::ranges::count(on_disk->model_operations().op_library_filename(), library) == 0) {
+      return InvalidArgument(Cat("a load call may not add the op library ", Quoted(library),
+                                 "; name it in config.pbtxt"));
+    }
+  }
+  return config;
+}
+
+Result<fs::path> FindOpLibrary(const std::string& name, const ModelFolder& folder,
+                               const fs::path& version) {
+  if (fs::path(name).is_absolute() && IsFile(name)) return fs::path(name);
+  for (const fs::path& base : {version, folder.path}) {
+    auto path = folder.Resolve(base, name);
+    if (path.ok() && IsFile(*path)) return path;
+  }
+  return InvalidArgument(Cat("op library ", Quoted(name),
+                             " is neither the absolute path of a file,",
+                             " nor in the version's folder or the model's"));
+}
+
+}  // namespace
+
+Result<ModelSource> ModelSource::Open(const ModelFolder& folder, const ConfigOptions& options,
+                                      const std::optional<std::string>& config_json) {
+  FS_ASSIGN_OR_RETURN(
+      inference::ModelConfig config,
+      config_json ? ReadOverride(*config_json, folder, options) : ReadConfig(folder, options));
+  if (!config.name().empty() && config.name() != folder.name()) {
+    return InvalidArgument(Cat("the config's name is ", Quoted(config.name()),
+                               " but its folder is ", Quoted(folder.name()),
+                               "; they must be equal"));
+  }
+  config.set_name(folder.name());
+  FS_RETURN_IF_ERROR(CheckSupported(config));
+  ModelSource source;
+  FS_ASSIGN_OR_RETURN(source.version_policy_, ReadVersionPolicy(config));
+  source.folder_ = folder;
+  source.options_ = options;
+  source.config_ = std::make_shared<const inference::ModelConfig>(std::move(config));
+  return source;
+}
+
+Status ModelSource::Review() const {
+  for (const std::string& setting : IgnoredSettings(*config_)) {
+    LogWarning(Cat("model ", Quoted(config_->name()), ": ", setting, " has no effect here"));
+  }
+  return VerifyChecksums(*config_, folder_);
+}
+
+Result<ModelFile> ModelSource::FindFile(std::int64_t version) const {
+  const fs::path folder = folder_.path / Cat(version);
+  const std::optional<ModelFormat> declared = DeclaredFormat(*config_);
+  std::string name = config_->default_model_filename();
+  if (name.empty()) {
+    const bool package = declared ? declared == ModelFormat::kAotInductor
+                                  : !IsFile(folder / kScriptFile) && IsFile(folder / kPackageFile);
+    name = package ? kPackageFile : kScriptFile;
+  }
+  fs::path path = folder / name;
+  // The usual names may be links to anywhere, as a download cache makes them.
+  if (name != kScriptFile && name != kPackageFile) {
+    FS_ASSIGN_OR_RETURN(path, folder_.Resolve(folder, name));
+  }
+  if (!IsFile(path)) {
+    return InvalidArgument(Cat("there is no file ", (folder / name).string(),
+                               "; only TorchScript and AOTInductor models can be served"));
+  }
+  const ModelFormat by_name =
+      name.ends_with(".pt2") ? ModelFormat::kAotInductor : ModelFormat::kTorchScript;
+  ModelFile file{folder_.name(), version, path, declared.value_or(by_name), {}};
+  for (const std::string& library : config_->model_operations().op_library_filename()) {
+    FS_ASSIGN_OR_RETURN(const fs::path found, FindOpLibrary(library, folder_, folder));
+    file.op_libraries.push_back(found);
+  }
+  return file;
+}
+
+Result<VersionRecipe> ModelSource::Prepare(std::int64_t version, ExecutorFactory& factory) const {
+  VersionRecipe recipe;
+  FS_ASSIGN_OR_RETURN(recipe.load.file, FindFile(version));
+  auto config = std::make_shared<inference::ModelConfig>(*config_);
+  FS_RETURN_IF_ERROR(Interpret(*config, factory, recipe));
+
+  const bool package = recipe.load.file.format == ModelFormat::kAotInductor;
+  config->set_platform(package ? "torch_aoti" : "pytorch_libtorch");
+  config->set_backend("pytorch");
+  if (config->default_model_filename().empty()) {
+    config->set_default_model_filename(package ? kPackageFile : kScriptFile);
+  }
+  recipe.definition.version = version;
+  recipe.definition.config = std::move(config);
+  return recipe;
+}
+
+Status ModelSource::Interpret(inference::ModelConfig& config, ExecutorFactory& factory,
+                              VersionRecipe& recipe) const {
+  ModelSpec& spec = recipe.definition.spec;
+  QueuePolicy& queue = recipe.definition.queue;
+  LoadRequest& load = recipe.load;
+  FS_ASSIGN_OR_RETURN(spec, ReadModelSpec(config, folder_));
+  FS_ASSIGN_OR_RETURN(queue, ReadQueuePolicy(config));
+  FS_ASSIGN_OR_RETURN(load.placements, ReadPlacements(config, factory.Gpus()));
+  queue.limits = options_.queue_limits;
+
+  load.signature_from_config = !spec.inputs.empty();
+  if (spec.inputs.empty() || spec.outputs.empty()) {
+    if (options_.require_config) {
+      return InvalidArgument(
+          "--disable-auto-complete-config is set, so config.pbtxt must list the inputs and "
+          "outputs");
+    }
+    FS_ASSIGN_OR_RETURN(const Signature derived, factory.Describe(load.file));
+    FS_RETURN_IF_ERROR(CompleteFromSignature(derived, spec, config));
+  }
+  for (const auto& [key, value] : config.parameters()) load.parameters[key] = value.string_value();
+  FS_RETURN_IF_ERROR(TakePadParameters(load.parameters, spec));
+  FS_ASSIGN_OR_RETURN(recipe.warmup, ReadWarmup(config, spec, folder_));
+
+  load.signature = spec.ModelSignature();
+  load.max_batch_size = spec.max_batch_size;
+  // Only dynamic_batching is a promise that rows do not affect each other.
+  load.rows_are_independent = queue.merge && spec.batch_inputs.empty() &&
+                              config.batch_output_size() == 0 &&
+                              std::ranges::none_of(spec.inputs, &InputSpec::ragged);
+  load.preferred_batch_sizes = queue.preferred_rows;
+  if (config.optimization().has_cuda()) load.cuda_graphs = config.optimization().cuda().graphs();
+  for (const WarmupSample& sample : recipe.warmup) load.samples.push_back(sample.batch);
+  return {};
+}
+
+}  // namespace fuseserve

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "server/core/executor_factory.h"
+#include "server/repository/files.h"
+#include "server/repository/model.h"
+#include "server/repository/version_plan.h"
+
+namespace fuseserve {
+
+struct ConfigOptions {
+  bool require_config = false;  // Refuse to derive a signature from the model file.
+  std::string config_name;      // Prefer configs/<this>.pbtxt to config.pbtxt.
+  QueueLimits queue_limits;
+};
+
+// Everything needed to load and start one version.
+struct VersionRecipe {
+  ModelDefinition definition;
+  LoadRequest load;
+  std::vector<WarmupSample> warmup;
+};
+
+// A model's folder with its config, parsed and found to ask for nothing unsupported.
+class ModelSource {
+ public:
+  // `config_json`, from a load call, stands in for the config on disk. It comes over the network,
+  // so it may name only those op libraries that the config on disk names.
+  static Result<ModelSource> Open(const ModelFolder& folder, const ConfigOptions& options,
+                                  const std::optional<std::string>& config_json = std::nullopt);
+
+  const VersionPolicy& version_policy() const { return version_policy_; }
+
+  // Logs one warning for each setting that has no effect, and verifies the checksums.
+  Status Review() const;
+
+  Result<ModelFile> FindFile(std::int64_t version) const;
+  Result<VersionRecipe> Prepare(std::int64_t version, ExecutorFactory& factory) const;
+
+ private:
+  Status Interpret(inference::ModelConfig& config, ExecutorFactory& factory,
+                   VersionRecipe& recipe) const;
+
+  ModelFolder folder_;
+  ConfigOptions options_;
+  std::shared_ptr<const inference::ModelConfig> config_;
+  VersionPolicy version_policy_;
+};
+
+}  // namespace fuseserve
