@@ -26,6 +26,8 @@ endfunction()
 fuseserve_add_generated_library(fuseserve_config_proto model_config.proto model_config.pb
   --cpp_out=${generated})
 target_link_libraries(fuseserve_config_proto PUBLIC protobuf::libprotobuf)
+# conda-forge's libraries need the libstdc++ beside them, which may be newer than the compiler's.
+target_link_directories(fuseserve_config_proto PUBLIC $<TARGET_FILE_DIR:gRPC::grpc++>)
 
 fuseserve_add_generated_library(fuseserve_messages grpc_service.proto grpc_service.pb
   --cpp_out=${generated})

@@ -1,0 +1,13 @@
+#pragma once
+
+#include "server/cli/options.h"
+
+namespace fuseserve {
+
+// Serves until SIGTERM, SIGINT or a fatal error, and then drains.
+Status Run(const ServeOptions& options);
+
+Status Run(const InspectCommand& command);
+Status Run(const WriteConfigCommand& command);
+
+}  // namespace fuseserve

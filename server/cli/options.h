@@ -1,0 +1,73 @@
+#pragma once
+
+#include <chrono>
+#include <cstdint>
+#include <map>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "server/repository/controller.h"
+#include "server/service/endpoint.h"
+#include "server/torch/backend.h"
+
+namespace fuseserve {
+
+// An endpoint as the flags give it: with the names of its TLS files, not yet their contents.
+struct EndpointFlags {
+  bool enabled = true;
+  EndpointOptions options;
+  bool use_tls = false;
+  bool use_mutual_tls = false;
+  std::string certificate_file;
+  std::string key_file;
+  std::string roots_file;
+};
+
+struct ServeOptions {
+  BackendOptions backend;
+  RepositoryOptions repository;
+  ControlOptions control;
+  EndpointFlags grpc;
+  EndpointFlags http;
+  EndpointFlags metrics;
+  std::map<std::string, int> grpc_arguments;
+  int http_threads = 0;  // 0 follows the CPU limit.
+  std::string server_name = "fuseserve";
+  std::string token_file;
+  std::string admin_token_file;
+  bool allow_shared_memory = false;
+  bool gpu_metrics = true;
+  bool cpu_metrics = true;
+  bool strict_readiness = true;
+  // Unset: exit only if models failed and none loaded.
+  std::optional<bool> exit_on_error;
+  std::chrono::seconds exit_timeout{30};
+};
+
+struct InspectCommand {
+  BackendOptions backend;
+  std::string folder;
+  InspectOptions options;
+};
+
+struct WriteConfigCommand {
+  BackendOptions backend;
+  std::string folder;
+  WriteConfigOptions options;
+  bool force = false;
+};
+
+// Help, the version or an error has been printed.
+struct ExitCommand {
+  int status = 0;
+};
+
+using Command = std::variant<ServeOptions, InspectCommand, WriteConfigCommand, ExitCommand>;
+
+// Reads the arguments that follow the program's name. Applies the logging flags, and warns of
+// Triton's flags that have no effect.
+Command ParseCommandLine(std::vector<std::string> arguments);
+
+}  // namespace fuseserve

@@ -1,0 +1,26 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <string>
+
+#include "server/core/status.h"
+#include "server/service/endpoint.h"
+
+namespace fuseserve {
+
+class Service;
+
+class GrpcEndpoint : public Endpoint {
+ public:
+  // Sets what the standard health service reports, which is at first NOT_SERVING.
+  virtual void SetServing(bool serving) = 0;
+};
+
+// Serves the inference protocol, health and reflection. `channel_arguments` are gRPC's own, such as
+// "grpc.keepalive_time_ms".
+Result<std::unique_ptr<GrpcEndpoint>> StartGrpc(const EndpointOptions& options,
+                                                const std::map<std::string, int>& channel_arguments,
+                                                Service& service);
+
+}  // namespace fuseserve

@@ -1,0 +1,27 @@
+#include <cstdlib>
+#include <variant>
+
+#include "server/cli/commands.h"
+#include "server/cli/options.h"
+#include "server/core/log.h"
+
+namespace fuseserve {
+namespace {
+
+int ExitStatus(const ExitCommand& command) { return command.status; }
+
+int ExitStatus(const auto& command) {
+  const Status status = Run(command);
+  if (status.ok()) return EXIT_SUCCESS;
+  SetLogEnabled(LogLevel::kError, true);
+  LogError(status.message());
+  return EXIT_FAILURE;
+}
+
+}  // namespace
+}  // namespace fuseserve
+
+int main(int argc, char** argv) {
+  return std::visit([](const auto& command) { return fuseserve::ExitStatus(command); },
+                    fuseserve::ParseCommandLine({argv + 1, argv + argc}));
+}
