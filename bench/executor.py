@@ -48,6 +48,8 @@ class Executor:
         **parameters: object,
     ) -> None:
         _load_binding()
+        if device == "cuda":
+            torch.cuda.init()  # Or torch.cuda's memory statistics read zero.
         any_size = {*open_dims, 0} if max_batch_size else {*open_dims}
         signature = [
             (name, WIRE_TYPES[x.dtype], [-1 if i in any_size else n for i, n in enumerate(x.shape)])

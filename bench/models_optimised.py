@@ -66,8 +66,12 @@ def save_traced(module: torch.nn.Module, example: Sequence[torch.Tensor], path: 
 
 
 def allocated_megabytes() -> float:
+    """Of tensors, without the scratch space that cuBLAS has for each stream."""
+    if DEVICE != "cuda":
+        return 0
     gc.collect()
-    return torch.cuda.memory_allocated() / 2**20 if DEVICE == "cuda" else 0
+    torch._C._cuda_clearCublasWorkspaces()
+    return torch.cuda.memory_allocated() / 2**20
 
 
 def error(actual: torch.Tensor, exact: torch.Tensor) -> float:
@@ -123,7 +127,6 @@ def bench_architecture(name: str, path: Path, options: argparse.Namespace) -> No
             print_kernels("optimised", optimised)
 
     if name in options.memory:
-        # With no config there is no batch to warm with, so no graph is left holding its tensors.
         plain = weight_megabytes(lambda: torch.jit.freeze(torch.jit.load(path, DEVICE).eval()))
         ours = weight_megabytes(lambda: Executor(path, example, 2, DEVICE, CUDA_GRAPHS=False))
         print(f"  memory after load: original {plain:.0f} MB, optimised {ours:.0f} MB")

@@ -38,10 +38,10 @@ inline bool MayGainFromGraph(const RunTimes& times) {
   return times.normal < 4 * times.launch + std::chrono::microseconds(50);
 }
 
-// Whether replaying the graph of `bucket` rows beats a normal run of `rows`.
+// Whether replaying the graph of `bucket` rows beats a normal run of `rows`, which takes at least
+// as long as its launches do.
 inline bool ReplayIsFaster(const RunTimes& times, int64_t rows, int64_t bucket) {
-  const std::chrono::nanoseconds own_work = std::min(times.replay, times.normal) * rows / bucket;
-  return times.replay <= (rows == bucket ? times.normal : std::max(times.launch, own_work));
+  return times.replay <= (rows == bucket ? times.normal : times.launch);
 }
 
 }  // namespace fuseserve

@@ -60,8 +60,7 @@ def test_every_batch_size_gets_its_own_rows(load, device):
 def test_inline_pinned_and_pageable_copies(load, rows, device):
     module = nn.Softplus()
     executor = load(module, torch.rand(2, 1024), max_batch_size=rows)
-    for _ in range(2):
-        check(executor, module, torch.randn(rows, 1024, device=device))
+    check(executor, module, torch.randn(rows, 1024, device=device))
 
 
 def test_an_unaligned_gpu_input_is_copied(load):

@@ -68,7 +68,9 @@ GraphPool::GraphPool(c10::DeviceIndex device)
     : device_(device), id_(at::cuda::graph_pool_handle()) {}
 
 GraphPool::~GraphPool() {
+  if (references_ == 0) return;
   for (; references_ > 0; --references_) allocator::releasePool(device_, id_);
+  ReleaseCachedMemory();
 }
 
 size_t GraphPool::Bytes() const {

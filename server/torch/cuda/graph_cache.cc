@@ -12,6 +12,9 @@ namespace {
 
 // A capture takes as long as some five runs, so a shape must show that it recurs.
 constexpr int kSightingsBeforeCapture = 3;
+// Another model's work on the GPU can make a graph look useless, so a shape gets further chances.
+constexpr int kMaxTrials = 3;
+constexpr int kSightingsBetweenTrials = 1000;
 constexpr int kMaxGraphs = 256;
 constexpr size_t kMaxShapesRemembered = 4096;
 
@@ -26,7 +29,9 @@ std::string WhyCaptureFailed(const std::exception& error) {
 }  // namespace
 
 GraphCache::GraphCache(std::shared_ptr<Program> program, GraphSettings settings)
-    : program_(std::move(program)), settings_(std::move(settings)) {}
+    : program_(std::move(program)),
+      settings_(std::move(settings)),
+      max_input_bytes_(settings_.max_bytes / 4) {}
 
 GraphCache::Run GraphCache::Execute(const Inputs& inputs, int64_t rows, bool capture_now) {
   if (!settings_.enabled) return {program_->Run(inputs)};
@@ -41,13 +46,13 @@ GraphCache::Run GraphCache::Execute(const Inputs& inputs, int64_t rows, bool cap
         ReplayIsFaster(padded->graph->times(), rows, bucket)) {
       return ReplayPadded(*padded, inputs);
     }
-    if (!padded->decided) {
+    if (!padded->decided && padded->trials == 0) {
       entry = padded;
       rows = bucket;
     }
   }
   if (entry == nullptr || entry->decided || !capturing_ ||
-      (!capture_now && entry->sightings + 1 < kSightingsBeforeCapture)) {
+      entry->sightings + 1 < (capture_now ? 0 : kSightingsBeforeCapture)) {
     Outputs outputs = program_->Run(inputs);
     if (entry != nullptr && !entry->decided && capturing_) ++entry->sightings;
     return {std::move(outputs)};
@@ -64,8 +69,7 @@ GraphCache::Run GraphCache::Execute(const Inputs& inputs, int64_t rows, bool cap
 }
 
 GraphCache::Entry* GraphCache::Find(const Inputs& inputs, int64_t rows) {
-  // The inputs' copies would take most of the memory, and far longer than any launch.
-  if (TensorBytes(inputs) > settings_.max_bytes / 4) return nullptr;
+  if (TensorBytes(inputs) > max_input_bytes_) return nullptr;
   Key key;
   for (const c10::IValue& input : inputs) {
     key.push_back(-1);
@@ -99,18 +103,21 @@ void GraphCache::Capture(Entry& entry, const Inputs& inputs, int64_t rows) {
   size_t input_bytes = 0;
   try {
     auto graph = std::make_unique<ShapeGraph>(*program_, inputs, rows);
-    if (!MayGainFromGraph(graph->times())) return;
-    if (!pool_) pool_ = std::make_unique<GraphPool>(c10::cuda::current_device());
-    graph->Capture(*program_, inputs, *pool_, settings_.tolerance);
+    input_bytes = graph->input_bytes();
     const RunTimes& times = graph->times();
-    const bool keep = ReplayIsFaster(times, rows, rows);
-    LogVerbose(Cat(settings_.label, keep ? ": kept" : ": dropped", " a CUDA graph for ",
-                   graph->input_bytes(), " input bytes: ", times.replay.count() / 1000,
-                   " us against ", times.normal.count() / 1000));
-    if (keep) {
-      input_bytes = graph->input_bytes();
+    if (MayGainFromGraph(times)) {
+      if (!pool_) pool_ = std::make_unique<GraphPool>(c10::cuda::current_device());
+      graph->Capture(*program_, inputs, *pool_, settings_.tolerance);
+    }
+    if (ReplayIsFaster(times, rows, rows)) {
+      LogVerbose(Cat(settings_.label, ": kept a CUDA graph for ", input_bytes, " input bytes: ",
+                     times.replay.count() / 1000, " us against ", times.normal.count() / 1000));
       entry.graph = std::move(graph);
+      input_bytes_ += input_bytes;
       if (++graphs_ == kMaxGraphs) Stop(Cat("it has ", kMaxGraphs, " of them"));
+    } else if (++entry.trials < kMaxTrials) {
+      entry.decided = false;
+      entry.sightings = -kSightingsBetweenTrials;
     }
   } catch (const std::exception& error) {
     static_cast<void>(cudaGetLastError());
@@ -120,18 +127,16 @@ void GraphCache::Capture(Entry& entry, const Inputs& inputs, int64_t rows) {
 }
 
 // A pool gives memory back only as a whole. So the graph that passes the cap takes the others with
-// it; they are captured again as they come, and it is not.
-void GraphCache::EnforceMemoryCap(size_t input_bytes) {
-  input_bytes_ += input_bytes;
+// it, and the smaller ones are captured again as they come.
+void GraphCache::EnforceMemoryCap(size_t newest_input_bytes) {
   if (!pool_) return;
   const size_t bytes = pool_->Bytes() + input_bytes_;
   if (graphs_ > 0 && bytes <= settings_.max_bytes) {
     if (bytes > settings_.max_bytes / 4 * 3) Stop("they have reached CUDA_GRAPH_MEMORY_MB");
     return;
   }
-  for (auto& [key, entry] : entries_) {
-    if (entry.graph) entry = {.decided = entry.graph->input_bytes() >= input_bytes, .graph = {}};
-  }
+  if (bytes > settings_.max_bytes) max_input_bytes_ = newest_input_bytes / 2;
+  std::erase_if(entries_, [](const auto& entry) { return entry.second.graph != nullptr; });
   pool_.reset();
   input_bytes_ = 0;
   graphs_ = 0;

@@ -40,6 +40,7 @@ class GraphCache {
 
   struct Entry {
     int sightings = 0;
+    int trials = 0;        // That ended with no gain.
     bool decided = false;  // It has a graph, or will never have one.
     std::unique_ptr<ShapeGraph> graph;
     bool padding_checked = false;
@@ -48,11 +49,12 @@ class GraphCache {
   Entry* Find(const Inputs& inputs, int64_t rows);
   Run ReplayPadded(Entry& entry, const Inputs& inputs);
   void Capture(Entry& entry, const Inputs& inputs, int64_t rows);
-  void EnforceMemoryCap(size_t input_bytes);
+  void EnforceMemoryCap(size_t newest_input_bytes);
   void Stop(const std::string& why);
 
   std::shared_ptr<Program> program_;
   GraphSettings settings_;
+  size_t max_input_bytes_;           // Larger inputs get no graph.
   std::unique_ptr<GraphPool> pool_;  // Outlives the entries.
   std::map<Key, Entry> entries_;
   bool capturing_ = true;

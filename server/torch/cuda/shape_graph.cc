@@ -14,8 +14,8 @@ namespace {
 
 using Clock = std::chrono::steady_clock;
 
-// The first run may load kernels and fill the allocator, so the faster one counts.
-constexpr int kTimedRuns = 2;
+// The first run may load kernels and fill the allocator, so the fastest counts.
+constexpr int kTimedRuns = 3;
 
 int64_t RowsOf(const Inputs& inputs) {
   const auto tensor = std::ranges::find_if(inputs, &c10::IValue::isTensor);

@@ -23,6 +23,7 @@ class ShapeGraph {
   // until the next replay of any graph in the pool.
   Outputs Replay(const Inputs& inputs);
 
+  // Until it is captured, a replay takes for ever.
   const RunTimes& times() const { return times_; }
   bool can_pad() const { return can_pad_; }
   size_t input_bytes() const;
