@@ -36,13 +36,6 @@ Status AppendData(const OutputTensor& tensor, std::string& json) {
   return {};
 }
 
-void AppendSharedMemory(const SharedSpan& span, std::string& json) {
-  json += R"(,"parameters":{"shared_memory_region":)";
-  AppendJsonString(span.region->name(), json);
-  if (span.offset > 0) json += Cat(R"(,"shared_memory_offset":)", span.offset);
-  json += Cat(R"(,"shared_memory_byte_size":)", span.size, "}");
-}
-
 }  // namespace
 
 Result<HttpResponse> EncodeHttpReply(const inference::ModelInferRequest& request,
@@ -70,7 +63,7 @@ Result<HttpResponse> EncodeHttpReply(const inference::ModelInferRequest& request
                                                   : Flag(request.outputs(index++).parameters(),
                                                          "binary_data", all_binary);
     if (tensor.shared) {
-      AppendSharedMemory(tensor.shared, json);
+      // No "parameters": Triton's C++ client takes any to mean binary data.
     } else if (binary) {
       json += Cat(R"(,"parameters":{"binary_data_size":)", tensor.bytes.view.size, "}");
       response.body.push_back(tensor.bytes);

@@ -161,8 +161,7 @@ Status ModelSource::Interpret(inference::ModelConfig& config, ExecutorFactory& f
 
   load.signature = spec.ModelSignature();
   load.max_batch_size = spec.max_batch_size;
-  // Only dynamic_batching is a promise that rows do not affect each other.
-  load.rows_are_independent = queue.merge && spec.batch_inputs.empty() &&
+  load.rows_are_independent = spec.has_batch_dim() && spec.batch_inputs.empty() &&
                               config.batch_output_size() == 0 &&
                               std::ranges::none_of(spec.inputs, &InputSpec::ragged);
   load.preferred_batch_sizes = queue.preferred_rows;
