@@ -16,9 +16,14 @@ add_library(fuseserve_client STATIC
 target_link_libraries(fuseserve_client
   PUBLIC fuseserve_client_data
   PRIVATE fuseserve_proto fmt::fmt Threads::Threads)
-# conda-forge's gRPC needs the libstdc++ beside it, which may be newer than the compiler's.
-target_link_directories(fuseserve_client PUBLIC $<TARGET_FILE_DIR:gRPC::grpc++>)
 add_library(fuseserve::client ALIAS fuseserve_client)
+
+# The same, as it is installed: shared, so that its users need no gRPC of their own.
+add_library(fuseserve_client_shared SHARED
+  $<TARGET_OBJECTS:fuseserve_client> $<TARGET_OBJECTS:fuseserve_client_data>)
+target_link_libraries(fuseserve_client_shared PRIVATE fuseserve_proto fmt::fmt Threads::Threads)
+target_link_options(fuseserve_client_shared PRIVATE LINKER:--exclude-libs,ALL)
+set_target_properties(fuseserve_client_shared PROPERTIES OUTPUT_NAME fuseserve_client)
 
 add_executable(fuseserve-client cli/commands.cc cli/main.cc cli/signals.cc cli/terminal.cc)
 target_link_libraries(fuseserve-client PRIVATE fuseserve_client CLI11::CLI11 fmt::fmt)

@@ -32,6 +32,14 @@ std::vector<TensorInfo> ToTensorInfos(const Tensors& tensors) {
 Client::Client(const ConnectionOptions& options)
     : connection_(std::make_shared<const Connection>(options)) {}
 
+bool Client::IsReady(const std::string& model, const std::string& version) const {
+  if (model.empty()) {
+    return connection_->Call(&Stub::ServerReady, inference::ServerReadyRequest()).ready();
+  }
+  const auto request = ModelRequest<inference::ModelReadyRequest>(model, version);
+  return connection_->Call(&Stub::ModelReady, request).ready();
+}
+
 std::vector<ModelState> Client::ListModels() const {
   const auto index = connection_->Call(&Stub::RepositoryIndex, inference::RepositoryIndexRequest());
   std::vector<ModelState> models;

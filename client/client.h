@@ -44,6 +44,8 @@ class Client {
  public:
   explicit Client(const ConnectionOptions& options = {});
 
+  // Of the server, if no model is named.
+  bool IsReady(const std::string& model = "", const std::string& version = "") const;
   std::vector<ModelState> ListModels() const;
   ModelInfo Describe(const std::string& model, const std::string& version = "") const;
 

@@ -14,6 +14,18 @@ def served_name(name: str, kind: Kind) -> str:
     return name if kind == "fused" else f"{name}_stock"
 
 
+def write_model(
+    folder: Path, module: torch.jit.ScriptModule, config: str, version: int = 1
+) -> None:
+    """Writes one version and the config. A server that polls never sees half a file."""
+    (folder / str(version)).mkdir(parents=True, exist_ok=True)
+    partial = folder / ".writing.partial"
+    partial.write_text(config, encoding="utf-8")
+    partial.replace(folder / "config.pbtxt")
+    module.save(str(partial))
+    partial.replace(folder / str(version) / "model.pt")
+
+
 def _config(name: str, size: ModelSize, max_queue_delay_us: int) -> str:
     return f"""\
 name: "{name}"
@@ -42,13 +54,7 @@ def export_model(
             model.build(kind, size, seed), model.sample_input(size, rows=1), check_trace=False
         )
     folder = repository / served_name(model.name, kind)
-    (folder / "1").mkdir(parents=True, exist_ok=True)
-    # A server that polls the repository must never see half a file.
-    partial = folder / "1" / ".model.pt.partial"
-    traced.save(str(partial))
-    partial.replace(folder / "1" / "model.pt")
-    config = _config(folder.name, model.sizes[size], max_queue_delay_us)
-    (folder / "config.pbtxt").write_text(config)
+    write_model(folder, traced, _config(folder.name, model.sizes[size], max_queue_delay_us))
     return folder
 
 

@@ -93,6 +93,13 @@ std::string Preview(const Tensor& first_rows, const Shape& shape) {
 
 }  // namespace
 
+void ReadyCommand(const Client& client, const ModelArgument& model) {
+  if (!client.IsReady(model.name, model.version)) {
+    Fail("{} is not ready", model.name.empty() ? "the server" : "model '" + model.name + "'");
+  }
+  PrintLine(stdout, "ready");
+}
+
 void ListCommand(const Client& client) {
   Table table = {{"NAME", "VERSION", "STATE"}};
   for (const ModelState& model : client.ListModels()) {

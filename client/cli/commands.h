@@ -32,6 +32,7 @@ struct LoadArguments {
   bool allow_errors = false;
 };
 
+void ReadyCommand(const Client& client, const ModelArgument& model);
 void ListCommand(const Client& client);
 void MetadataCommand(const Client& client, const ModelArgument& model);
 void InferCommand(const Client& client, const ModelArgument& model, InferArguments arguments);

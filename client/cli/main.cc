@@ -178,6 +178,7 @@ void DefineCommands(CLI::App& app, Arguments& arguments) {
       arguments.command = command;
     });
   };
+  const auto ready = [&](const Client& client) { ReadyCommand(client, model); };
   const auto metadata = [&](const Client& client) { MetadataCommand(client, model); };
   const auto config = [&](const Client& client) {
     PrintLine(stdout, client.ConfigJson(model.name, model.version));
@@ -193,6 +194,8 @@ void DefineCommands(CLI::App& app, Arguments& arguments) {
     LoadCommand(client, model, arguments.load);
   };
 
+  AddModel(add("ready", "Exit with 0 if the server, or one model, is ready", ready), model,
+           /*required=*/false);
   add("list", "List the models and their states", ListCommand);
   AddModel(add("metadata", "Show a model's inputs and outputs", metadata), model);
   AddModel(add("config", "Print a model's configuration as JSON", config), model);
