@@ -1,0 +1,76 @@
+"""The installed prefix and its archive work somewhere else, with nothing from the build folder."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+from support import server as server_module
+from support.paths import BUILD_DIR, ROOT
+
+from models import MODELS, export_repository
+
+
+def cmake_tool(name):
+    """The build's own cmake or cpack, which need not be on PATH."""
+    cache = (BUILD_DIR / "CMakeCache.txt").read_text()
+    return Path(re.search(r"^CMAKE_COMMAND:INTERNAL=(.*)", cache, re.M).group(1)).with_name(name)
+
+
+@pytest.fixture(scope="module")
+def prefix(run, tmp_path_factory):
+    """An unpacked archive. It leaves out the torch component, which is gigabytes."""
+    folder = tmp_path_factory.mktemp("archive")
+    parts = ";".join(f"{BUILD_DIR};fuseserve;{name};/" for name in ("runtime", "development"))
+    config = BUILD_DIR / "CPackConfig.cmake"
+    run(
+        cmake_tool("cpack"),
+        "--config",
+        config,
+        "-B",
+        folder,
+        "-D",
+        f"CPACK_INSTALL_CMAKE_PROJECTS={parts}",
+    )
+    (archive,) = folder.glob("fuseserve-*.tar.zst")
+    run(cmake_tool("cmake"), "-E", "tar", "xf", archive, cwd=folder)
+    return (folder / archive.name.removesuffix(".tar.zst")).rename(folder / "moved here")
+
+
+def test_the_programs_load_nothing_from_the_checkout_or_from_conda(run, prefix):
+    for program in ("bin/fuseserve", "bin/fuseserve-client", "lib/libfuseserve_client.so"):
+        listing = run("ldd", prefix / program)
+        assert "not found" not in listing
+        for library in map(Path, re.findall(r"=> (.*) \(0x", listing)):
+            assert not library.is_relative_to(BUILD_DIR)
+            is_from_conda = (library.resolve().parents[1] / "conda-meta").exists()
+            assert not is_from_conda, library
+
+
+def test_another_project_finds_the_libraries_and_calls_the_installed_server(
+    run, prefix, tmp_path, monkeypatch
+):
+    cmake, source = cmake_tool("cmake"), ROOT / "tests" / "packaging" / "consumer"
+    ninja = ["-GNinja", f"-DCMAKE_MAKE_PROGRAM={cmake.with_name('ninja')}"]
+    run(cmake, "-S", source, "-B", tmp_path / "build", *ninja, f"-DCMAKE_PREFIX_PATH={prefix}")
+    run(cmake, "--build", tmp_path / "build")
+    assert run(tmp_path / "build" / "uses_ops") == "0.25\n"
+
+    model = MODELS["gemm_bias_relu"]
+    x = model.sample_input("small")
+    np.save(tmp_path / "x.npy", x.numpy())
+    export_repository(tmp_path / "models", names=[model.name], kinds=["fused"])
+    monkeypatch.setattr(server_module, "SERVER", prefix / "bin" / "fuseserve")
+    with server_module.Server(tmp_path / "models") as server:
+        assert run(prefix / "bin" / "fuseserve-client", "-u", server.grpc_url, "ready") == "ready\n"
+        run(
+            tmp_path / "build" / "uses_client",
+            server.grpc_url,
+            model.name,
+            "x.npy",
+            "y.npy",
+            cwd=tmp_path,
+        )
+    y = torch.from_numpy(np.load(tmp_path / "y.npy"))
+    torch.testing.assert_close(y, model.build("stock", "small")(x))
