@@ -1,39 +1,37 @@
 # From the root of the checkout:
-#   docker build -f docker/Dockerfile -t fuseserve .
-#   docker run --gpus all -p 127.0.0.1:8000-8002:8000-8002 -v "$PWD/my_models:/models:ro" fuseserve
+#   docker build -f docker/Dockerfile -t fuseserve .                    # for the GPU
+#   docker build -f docker/Dockerfile -t fuseserve:cpu --target cpu .
 #
-# A BUILD_IMAGE without nvcc gives a CPU-only server. RUNTIME_IMAGE must be the same distribution.
-ARG BUILD_IMAGE=docker.io/nvidia/cuda:13.0.1-devel-ubuntu24.04
-ARG RUNTIME_IMAGE=docker.io/library/ubuntu:24.04
+# CUDA_IMAGE is only built in. It must be of BASE_IMAGE's distribution.
+ARG BASE_IMAGE=docker.io/library/ubuntu:24.04
+ARG CUDA_IMAGE=docker.io/nvidia/cuda:13.0.1-devel-ubuntu24.04
 ARG MICROMAMBA_IMAGE=docker.io/mambaorg/micromamba:2.3.2
 
 FROM ${MICROMAMBA_IMAGE} AS micromamba
 
-FROM ${BUILD_IMAGE} AS build
-RUN apt-get update && DEBIAN_FRONTEND=noninteractive apt-get install -y --no-install-recommends \
-      ca-certificates g++ python3-venv \
-    && rm -rf /var/lib/apt/lists/*
+FROM ${BASE_IMAGE} AS build-cpu
 COPY --from=micromamba /bin/micromamba /usr/local/bin/
-ENV FUSESERVE_CACHE_DIR=/opt/fuseserve/deps FUSESERVE_BUILD_DIR=/opt/fuseserve/build
-WORKDIR /src
+COPY . /src
+RUN --mount=type=cache,target=/cache,id=fuseserve /src/docker/build-prefix -DFUSESERVE_CUDA=OFF
 
-# The dependencies have their own layer, so that a change to the code does not install them again.
-COPY deps deps
-COPY scripts/setup scripts/
-COPY scripts/lib/env.sh scripts/lib/
-RUN PIP_NO_CACHE_DIR=1 scripts/setup
+FROM ${CUDA_IMAGE} AS build-gpu
+COPY --from=micromamba /bin/micromamba /usr/local/bin/
+COPY . /src
+RUN --mount=type=cache,target=/cache,id=fuseserve /src/docker/build-prefix
 
-COPY . .
-RUN FUSESERVE_CMAKE_ARGS=-DBUILD_TESTING=OFF scripts/build fuseserve fuseserve-client fuseserve_ops \
-    && docker/collect-runtime /runtime
-
-FROM ${RUNTIME_IMAGE}
-COPY --from=build /runtime/opt /opt
-# The server listens on all addresses, and the NVIDIA container runtime supplies the driver.
-ENV PATH=/opt/fuseserve/build/bin:$PATH \
-    FUSESERVE_ADDRESS=0.0.0.0 \
-    NVIDIA_DRIVER_CAPABILITIES=compute,utility
+FROM ${BASE_IMAGE} AS runtime
+ENV PATH=/opt/fuseserve/bin:$PATH FUSESERVE_ADDRESS=0.0.0.0 HOME=/tmp
 USER 1000:1000
 EXPOSE 8000 8001 8002
+# With another gRPC port, set FUSESERVE_URL=127.0.0.1:PORT for this check.
+HEALTHCHECK --interval=10s --timeout=5s --start-period=10m CMD ["fuseserve-client", "ready"]
 ENTRYPOINT ["fuseserve"]
 CMD ["--model-repository=/models"]
+
+FROM runtime AS cpu
+COPY --from=build-cpu /opt/fuseserve /opt/fuseserve
+
+FROM runtime AS gpu
+COPY --from=build-gpu /opt/fuseserve /opt/fuseserve
+# The NVIDIA container runtime supplies the driver.
+ENV NVIDIA_DRIVER_CAPABILITIES=compute,utility

@@ -1,0 +1,9 @@
+# Give this after compose.yaml to serve on the GPU.
+services:
+  fuseserve:
+    build: {target: gpu}
+    deploy:
+      resources:
+        reservations:
+          devices:
+            - {driver: nvidia, count: all, capabilities: [gpu]}

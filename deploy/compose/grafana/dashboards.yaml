@@ -1,0 +1,5 @@
+apiVersion: 1
+providers:
+  - name: fuseserve
+    type: file
+    options: {path: /etc/dashboards}

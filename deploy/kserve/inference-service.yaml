@@ -1,0 +1,14 @@
+# Serves the model repository in the folder `models` of the volume claim `my-models`.
+apiVersion: serving.kserve.io/v1beta1
+kind: InferenceService
+metadata:
+  name: my-models
+spec:
+  predictor:
+    model:
+      runtime: fuseserve
+      modelFormat: {name: pytorch}
+      protocolVersion: v2
+      storageUri: pvc://my-models/models
+      resources:
+        limits: {nvidia.com/gpu: "1"}
