@@ -39,8 +39,10 @@ struct LoadRequest {
   bool signature_from_config = true;
   // Above 0, a batch has from 1 to this many rows.
   std::int64_t max_batch_size = 0;
-  // True when the first dimension of every input and output is the rows, so that rows may be
-  // added and their results dropped. False with no batch dimension, and with ragged batches.
+  // True when the first dimension of every input and output is the rows. False with no batch
+  // dimension, and with ragged batches.
+  bool tensors_have_rows = false;
+  // True when rows may also be added, and their results dropped.
   bool rows_are_independent = false;
   std::vector<std::int64_t> preferred_batch_sizes;
   // The config's `parameters`, less those that the server reads itself.

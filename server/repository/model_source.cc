@@ -161,9 +161,11 @@ Status ModelSource::Interpret(inference::ModelConfig& config, ExecutorFactory& f
 
   load.signature = spec.ModelSignature();
   load.max_batch_size = spec.max_batch_size;
-  load.rows_are_independent = spec.has_batch_dim() && spec.batch_inputs.empty() &&
-                              config.batch_output_size() == 0 &&
-                              std::ranges::none_of(spec.inputs, &InputSpec::ragged);
+  load.tensors_have_rows = spec.has_batch_dim() && spec.batch_inputs.empty() &&
+                           config.batch_output_size() == 0 &&
+                           std::ranges::none_of(spec.inputs, &InputSpec::ragged);
+  // Only dynamic_batching is a promise that rows do not affect each other.
+  load.rows_are_independent = queue.merge && load.tensors_have_rows;
   load.preferred_batch_sizes = queue.preferred_rows;
   if (config.optimization().has_cuda()) load.cuda_graphs = config.optimization().cuda().graphs();
   for (const WarmupSample& sample : recipe.warmup) load.samples.push_back(sample.batch);

@@ -49,9 +49,11 @@ endif()
 target_link_libraries(fuseserve_torch
   PUBLIC fuseserve_core
   PRIVATE fuseserve_torch_rules fuseserve_client_data fuseserve_fusion fuseserve::torch)
-# Nothing refers to the ops by symbol, so the linker must be told to keep their library.
+# Nothing refers to these by symbol, so the linker must be told to keep them. Packages and users'
+# op libraries name libtorch.so without saying where it is.
 target_link_libraries(fuseserve_torch PRIVATE
-  "-Wl,--push-state,--no-as-needed" fuseserve_ops "-Wl,--pop-state")
+  "-Wl,--push-state,--no-as-needed" fuseserve_ops ${FUSESERVE_TORCH_DIR}/lib/libtorch.so
+  "-Wl,--pop-state")
 
 if(BUILD_TESTING)
   add_library(fuseserve_executor_binding MODULE python_binding.cc)

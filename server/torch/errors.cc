@@ -19,7 +19,7 @@ std::string_view AfterTraceback(std::string_view text) {
     line = text.find('\n', line);
     if (line == std::string_view::npos) break;
     const std::string_view rest = text.substr(++line);
-    const size_t end = rest.find_first_of(" \n");
+    const size_t end = rest.find_first_of(" (/\n");
     if (end != std::string_view::npos && end > 1 && rest[end] == ' ' && rest[end - 1] == ':') {
       return rest.substr(end + 1);
     }

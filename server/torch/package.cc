@@ -94,7 +94,7 @@ class PackageProgram final : public Program {
     for (size_t i = 0; i < compiled_.size(); ++i) {
       if (!inputs[i].shape) continue;
       Shape largest = *inputs[i].shape;
-      if (request.rows_are_independent) largest.at(0) = request.max_batch_size;
+      if (request.tensors_have_rows) largest.at(0) = request.max_batch_size;
       compiled_[slots_[i]].Check(names_[i], inputs[i].type, largest);
     }
   }

@@ -68,7 +68,7 @@ std::shared_ptr<Program> CompilePointwise(const torch::jit::Module& module,
     return nullptr;
   }
   Inputs inputs = sample;
-  if (request.rows_are_independent && TensorBytes(sample) * kTrialRows <= kMaxTrialBytes) {
+  if (request.tensors_have_rows && TensorBytes(sample) * kTrialRows <= kMaxTrialBytes) {
     inputs = WithRows(sample, std::min(request.max_batch_size, kTrialRows));
   }
   inputs = CopyInputs(inputs, traits, mode.device);

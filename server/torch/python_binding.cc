@@ -57,7 +57,7 @@ class BoundExecutor : public torch::CustomClassHolder {
     request.signature.inputs =
         inputs.empty() ? DescribeModel(request.file).inputs : ToSignature(inputs);
     request.max_batch_size = max_batch_size;
-    request.rows_are_independent = has_rows_;
+    request.tensors_have_rows = request.rows_are_independent = has_rows_;
     for (const auto& entry : parameters) request.parameters[entry.key()] = entry.value();
     request.placements = {{Device{static_cast<int>(gpu)}}};
     model_ = LoadModel({}, request);

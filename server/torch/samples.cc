@@ -98,7 +98,7 @@ std::string WhyNoneCanBeMade(const LoadRequest& request) {
       return Cat("the type and shape of input ", Quoted(input.name), " are not known");
     }
   }
-  if (request.max_batch_size > 0 && !request.rows_are_independent) return "its batches are ragged";
+  if (request.max_batch_size > 0 && !request.tensors_have_rows) return "its batches are ragged";
   return "";
 }
 

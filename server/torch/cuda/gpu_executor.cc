@@ -50,7 +50,7 @@ class GpuExecutor final : public Executor {
         traits_(model.traits),
         sample_(model.sample),
         outputs_(request.signature.outputs),
-        max_rows_(request.rows_are_independent ? request.max_batch_size : 0),
+        max_rows_(request.tensors_have_rows ? request.max_batch_size : 0),
         options_(options),
         stream_(TorchDevice(device_).index()),
         graphs_(model.make_program(), SettingsFor(request, options, model)) {
