@@ -37,3 +37,5 @@ if(FUSESERVE_WITH_CUDA)
     bias_relu/cuda.cc linear/cuda.cc linear/cuda_product.cc softmax/cuda.cc softplus/cuda.cc)
   target_link_libraries(fuseserve_ops PRIVATE fuseserve_kernels)
 endif()
+
+add_subdirectory(fusion)

@@ -1,5 +1,4 @@
 find_package(simdjson CONFIG REQUIRED)
-add_subdirectory(${PROJECT_SOURCE_DIR}/ops/fusion ${PROJECT_BINARY_DIR}/ops/fusion)
 
 # The parts that need no torch, so that their tests build in seconds.
 add_library(fuseserve_torch_rules STATIC

@@ -150,7 +150,7 @@ PreparedModel PreparePackage(const LoadRequest& request, const Placement& placem
 
   const size_t instances =
       std::ranges::count(request.placements, placement.device, &Placement::device);
-  const std::shared_ptr<Program> program =
+  std::shared_ptr<Program> program =
       std::make_shared<PackageProgram>(Open(request.file.path, model.device, instances), request);
   model.make_program = [program] { return program; };
   model.traits.on_host.resize(request.signature.inputs.size());

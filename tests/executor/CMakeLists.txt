@@ -1,5 +1,3 @@
-add_subdirectory(${PROJECT_SOURCE_DIR}/examples ${PROJECT_BINARY_DIR}/examples)
-
 fuseserve_add_test(executor_rules_test SOURCES rules_test.cc LIBRARIES fuseserve_torch_rules)
 
 foreach(fault unresolved throws aborts)

@@ -10,7 +10,7 @@
 namespace fuseserve {
 namespace {
 
-// A capture takes as long as some five runs, so a shape must show that it recurs.
+// A capture takes as long as some ten runs, so a shape must show that it recurs.
 constexpr int kSightingsBeforeCapture = 3;
 // Another model's work on the GPU can make a graph look useless, so a shape gets further chances.
 constexpr int kMaxTrials = 3;
