@@ -10,10 +10,8 @@ namespace {
 
 using Requests = std::span<const ValidRequest* const>;
 
-// Padding happens on the host. An empty tensor's other sizes are unbounded, so it gets none.
-bool IsPadded(const InputSpec& spec, const InputTensor& input) {
-  return !spec.pad_element.empty() && !input.bytes.device.is_gpu() && input.bytes.size > 0;
-}
+// With several variable dimensions, a small request could otherwise pad to any size.
+constexpr std::int64_t kMaxPaddedElements = std::int64_t{1} << 24;
 
 // The shape, with each dimension that is padded raised to its class.
 Shape PaddingClasses(const ModelSpec& model, const InputSpec& spec, Shape shape) {
@@ -23,10 +21,17 @@ Shape PaddingClasses(const ModelSpec& model, const InputSpec& spec, Shape shape)
   return shape;
 }
 
+bool IsPadded(const ModelSpec& model, const InputSpec& spec, const InputTensor& input) {
+  if (spec.pad_element.empty() || input.bytes.device.is_gpu() || input.bytes.size == 0)
+    return false;
+  const auto most = ElementCount(PaddingClasses(model, spec, input.shape));
+  return most && *most <= kMaxPaddedElements * input.shape[0];
+}
+
 // The one shape that the requests' tensors take, apart from their rows.
 Shape CommonShape(const ModelSpec& model, size_t index, Requests requests) {
   const InputTensor& first = *requests[0]->inputs[index];
-  if (!IsPadded(model.inputs[index], first)) return first.shape;
+  if (!IsPadded(model, model.inputs[index], first)) return first.shape;
   if (!model.pad_lengths.empty()) return PaddingClasses(model, model.inputs[index], first.shape);
   Shape longest = first.shape;
   for (const ValidRequest* request : requests) {
@@ -122,7 +127,7 @@ std::string GroupOf(const ModelSpec& model, const ValidRequest& request) {
     const std::optional<InputTensor>& input = request.inputs[i];
     group += static_cast<char>(input ? input->type : DataType::kAny);
     if (!input || model.inputs[i].ragged) continue;
-    if (IsPadded(model.inputs[i], *input)) {
+    if (IsPadded(model, model.inputs[i], *input)) {
       group += 'p';
       append_sizes(PaddingClasses(model, model.inputs[i], input->shape));
     } else {

@@ -1,11 +1,11 @@
 #include "server/http/compression.h"
 
 #define ZLIB_CONST
-#include <strings.h>
 #include <zlib.h>
 
 #include <algorithm>
 #include <array>
+#include <cctype>
 
 #include "server/core/text.h"
 
@@ -18,8 +18,9 @@ constexpr size_t kMaxStepBytes = size_t{1} << 30;  // zlib counts in 32 bits.
 
 using Block = std::array<Bytef, 64 << 10>;
 
+// `word` is in lower case.
 bool Is(std::string_view text, std::string_view word) {
-  return text.size() == word.size() && strncasecmp(text.data(), word.data(), word.size()) == 0;
+  return std::ranges::equal(text, word, {}, [](unsigned char c) { return std::tolower(c); });
 }
 
 void Feed(z_stream& stream, std::string_view& input) {

@@ -126,7 +126,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Parse() {
     while (input_.size() > 0 && !parser_->is_done()) {
       error_code error;
-      input_.consume(parser_->put(input_.data(), error));
+      try {
+        input_.consume(parser_->put(input_.data(), error));
+      } catch (const std::bad_alloc&) {
+        return Refuse(503, "there is no memory for a body of that length");
+      }
       if (error == http::error::need_more && input_.size() <= kMaxHeaderBytes) break;
       if (error == http::error::body_limit) {
         return Refuse(400, Cat("the body is larger than ", context_.options.max_message_bytes,

@@ -1,8 +1,9 @@
 #include "server/service/access.h"
 
 #include <openssl/crypto.h>
-#include <strings.h>
 
+#include <algorithm>
+#include <cctype>
 #include <sstream>
 
 #include "server/core/text.h"
@@ -47,9 +48,9 @@ Result<AccessControl> AccessControl::FromFiles(const std::string& use_file,
 Status AccessControl::Check(Privilege privilege, std::string_view authorization) const {
   const bool admin_only = privilege == Privilege::kAdmin && !admin_tokens_.empty();
   if (privilege == Privilege::kNone || (!admin_only && use_tokens_.empty())) return {};
-  constexpr std::string_view kScheme = "Bearer ";
-  if (authorization.size() > kScheme.size() &&
-      strncasecmp(authorization.data(), kScheme.data(), kScheme.size()) == 0) {
+  const auto lower = [](unsigned char c) { return std::tolower(c); };
+  constexpr std::string_view kScheme = "bearer ";
+  if (std::ranges::equal(authorization.substr(0, kScheme.size()), kScheme, {}, lower)) {
     const std::string_view token = Trimmed(authorization.substr(kScheme.size()));
     if (Contains(admin_tokens_, token) || (!admin_only && Contains(use_tokens_, token))) return {};
   }

@@ -29,7 +29,7 @@ Status SharedMemoryRegistry::Register(const RegionInfo& info) {
     return InvalidArgument(Cat("expected a name of 1 to ", kMaxNameBytes, " bytes of UTF-8"))
         .In(context);
   }
-  const Status taken(StatusCode::kAlreadyExists, context + " is already registered");
+  Status taken(StatusCode::kAlreadyExists, context + " is already registered");
   if (const std::shared_lock lock(mutex_); regions_.contains(info.name)) return taken;
   if (info.size == 0) return InvalidArgument("expected a byte_size above 0").In(context);
 
