@@ -21,7 +21,7 @@ X = ramp(1, 4)
 POLICIES = {
     "plain": "",
     "short_queue": "dynamic_batching { default_queue_policy { max_queue_size: 2 } }",
-    "impatient": "dynamic_batching { default_queue_policy { default_timeout_microseconds: 100000 } }",
+    "hurried": "dynamic_batching { default_queue_policy { default_timeout_microseconds: 100000 } }",
     "negotiable": "dynamic_batching { default_queue_policy { allow_timeout_override: true } }",
     "ranked": "dynamic_batching { priority_levels: 2 default_priority_level: 2 }",
 }
@@ -78,7 +78,7 @@ def test_a_full_queue_refuses_at_once(gated, gate, transport):
     assert all(call.result().raw_output_contents == [(2 * X).tobytes()] for call in calls)
 
 
-@pytest.mark.parametrize("model", ["impatient", "negotiable"])
+@pytest.mark.parametrize("model", ["hurried", "negotiable"])
 def test_a_timeout_expires_while_the_model_is_still_busy(gated, gate, transport, model):
     api, stub = Api(gated, transport), stub_of(gated)
     with gate:

@@ -1,0 +1,14 @@
+# These link no Protobuf, gRPC or torch, so they also run under the sanitizers.
+fuseserve_add_test(server_core_test
+  SOURCES elements_test.cc validation_test.cc
+  LIBRARIES fuseserve_core)
+fuseserve_add_test(server_batching_test
+  SOURCES batch_queue_test.cc join_split_test.cc
+  LIBRARIES fuseserve_batching)
+fuseserve_add_test(server_model_test
+  SOURCES model_test.cc version_plan_test.cc
+  LIBRARIES fuseserve_model)
+
+fuseserve_add_test(server_repository_test
+  SOURCES config_test.cc repository_test.cc
+  LIBRARIES fuseserve_repository)

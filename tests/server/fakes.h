@@ -1,0 +1,77 @@
+#pragma once
+
+#include <algorithm>
+#include <atomic>
+#include <fstream>
+#include <functional>
+#include <future>
+#include <memory>
+
+#include "server/core/executor_factory.h"
+#include "tests/server/fixtures.h"
+
+namespace fuseserve {
+
+// Returns `x` plus a constant as `y`. `before` sees each batch's values, and may fail it.
+class FakeExecutor final : public Executor {
+ public:
+  using Hook = std::function<Status(const std::vector<int>&)>;
+
+  explicit FakeExecutor(int addend, Hook before = nullptr)
+      : addend_(addend), before_(std::move(before)) {}
+
+  Result<PhaseTimes> Run(const Batch& batch, OutputSink& outputs) override {
+    std::vector<int> values = IntsOf(batch.inputs[0].pieces);
+    if (before_) {
+      FS_RETURN_IF_ERROR(before_(values));
+    }
+    for (int& value : values) value += addend_;
+    if (outputs.Route("y", DataType::kInt32, batch.inputs[0].shape).to_host) {
+      outputs.Deliver("y", Buffer::Owning(BytesOf(values)));
+    }
+    return PhaseTimes();
+  }
+
+ private:
+  const int addend_;
+  const Hook before_;
+};
+
+// A model file holds the number to add. Anything else in it fails the load.
+class FakeFactory final : public ExecutorFactory {
+ public:
+  std::vector<GpuInfo> Gpus() const override { return gpus; }
+
+  Result<Signature> Describe(const ModelFile&) override {
+    return Signature{{{"x", DataType::kAny, std::nullopt}}, {{"y", DataType::kAny, std::nullopt}}};
+  }
+
+  Result<std::vector<std::unique_ptr<Executor>>> Load(const LoadRequest& request) override {
+    ++loads;
+    int addend = 0;
+    if (!(std::ifstream(request.file.path) >> addend)) return InvalidArgument("not a number");
+    std::vector<std::unique_ptr<Executor>> executors(request.placements.size());
+    for (auto& executor : executors) executor = std::make_unique<FakeExecutor>(addend, before);
+    return executors;
+  }
+
+  std::vector<GpuInfo> gpus;
+  FakeExecutor::Hook before;
+  int loads = 0;
+};
+
+// Completing it twice throws.
+class FakeCall final : public InferCall {
+ public:
+  void Complete(Result<InferReply> reply) override { promise_.set_value(std::move(reply)); }
+
+  // Both block until it has completed.
+  const Status& status() const { return reply_.get().status(); }
+  std::vector<int> values() const { return IntsOf({reply_.get()->outputs[0].bytes.view}); }
+
+ private:
+  std::promise<Result<InferReply>> promise_;
+  std::shared_future<Result<InferReply>> reply_ = promise_.get_future();
+};
+
+}  // namespace fuseserve

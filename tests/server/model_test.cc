@@ -1,0 +1,124 @@
+#include "server/repository/model.h"
+
+#include <latch>
+
+#include "server/repository/catalog.h"
+#include "tests/server/fakes.h"
+
+namespace fuseserve {
+namespace {
+
+using testing::ElementsAre;
+
+class ModelTest : public testing::Test {
+ protected:
+  ModelTest() {
+    definition.spec = IntModel(8, {1});
+    definition.queue.merge = true;
+    definition.queue.max_rows = 8;
+  }
+
+  Result<std::shared_ptr<Model>> Start(const FakeExecutor::Hook& before = nullptr,
+                                       int instances = 1,
+                                       const std::vector<WarmupSample>& warmup = {}) {
+    std::vector<std::unique_ptr<Executor>> executors(instances);
+    for (auto& executor : executors) executor = std::make_unique<FakeExecutor>(1000, before);
+    return Model::Start(definition, std::move(executors), warmup, environment);
+  }
+
+  static std::shared_ptr<FakeCall> Submit(Model& model, int value) {
+    auto call = std::make_shared<FakeCall>();
+    InferRequest request = IntRequest({1, 1}, {value});
+    return model.Submit(request, call) ? call : nullptr;
+  }
+
+  ThreadPool pool{2};
+  std::atomic<int> lost_devices = 0;
+  ModelEnvironment environment{&pool, [this](const Status&) { ++lost_devices; }};
+  ModelDefinition definition;
+};
+
+TEST_F(ModelTest, OneBadRequestFailsAloneInFewRuns) {
+  definition.queue.max_delay = std::chrono::hours(1);
+  std::atomic<int> runs = 0;
+  const auto model = *Start([&runs](const std::vector<int>& values) {
+    ++runs;
+    return std::ranges::count(values, 5) > 0 ? Internal("five") : Status();
+  });
+  std::vector<std::shared_ptr<FakeCall>> calls(8);
+  for (int i = 0; i < 8; ++i) calls[i] = Submit(*model, i);
+  EXPECT_THAT(calls[5]->status(), FailsWith(StatusCode::kInternal, "model 'm': five"));
+  for (const int i : {0, 1, 2, 3, 4, 6, 7}) EXPECT_THAT(calls[i]->values(), ElementsAre(1000 + i));
+  EXPECT_EQ(runs, 7);
+  EXPECT_EQ(model->statistics().success.count, 7U);
+  EXPECT_EQ(model->statistics().failure.count, 1U);
+}
+
+TEST_F(ModelTest, ALostDeviceIsReportedAndNotRetried) {
+  definition.queue.max_delay = std::chrono::hours(1);
+  const auto model = *Start([](const auto&) { return Status(StatusCode::kDeviceLost, "gone"); });
+  const auto calls = {Submit(*model, 1), Submit(*model, 2)};
+  model->Stop();
+  for (const auto& call : calls)
+    EXPECT_THAT(call->status(), FailsWith(StatusCode::kDeviceLost, "gone"));
+  EXPECT_EQ(lost_devices, 1);
+}
+
+TEST_F(ModelTest, CancelledRequestsCompleteWhileTheInstanceIsBusyAndNeverRun) {
+  std::latch entered(1);
+  std::latch release(1);
+  const auto model = *Start([&](const std::vector<int>& values) {
+    EXPECT_THAT(values, ElementsAre(1));
+    entered.count_down();
+    release.wait();
+    return Status();
+  });
+  const auto running = Submit(*model, 1);
+  entered.wait();
+  const auto queued = Submit(*model, 2);
+  queued->Cancel();
+  EXPECT_EQ(queued->status().code(), StatusCode::kCancelled);
+  EXPECT_EQ(model->pending_requests(), 0U);
+  release.count_down();
+  EXPECT_THAT(running->values(), ElementsAre(1001));
+}
+
+TEST_F(ModelTest, EveryInstanceIsWarmedAndAFailureStopsTheLoad) {
+  const Buffer row = Buffer::Owning(BytesOf({7}));
+  const std::vector<WarmupSample> warmup = {
+      {"w", {1, {{true, DataType::kInt32, {1, 1}, {row.view}}}, {}}, 2}};
+  std::atomic<int> runs = 0;
+  const auto hook = [&runs](const auto&) { return ++runs <= 6 ? Status() : Internal("cold"); };
+  EXPECT_EQ((*Start(hook, 3, warmup))->statistics().executions, 0U);
+  EXPECT_EQ(runs, 6);
+  EXPECT_THAT(Start(hook, 3, warmup).status(),
+              FailsWith(StatusCode::kInternal, "warm-up 'w': cold"));
+}
+
+TEST_F(ModelTest, ReplacingAModelUnderLoadCompletesEveryRequestOnce) {
+  definition.queue.max_delay = std::chrono::microseconds(50);
+  Catalog catalog;
+  catalog.Publish(*Start(nullptr, 2));
+  std::atomic<bool> replacing = true;
+  std::vector<std::jthread> clients(4);
+  for (std::jthread& client : clients) {
+    client = std::jthread([&] {
+      for (int round = 0; replacing || round < 50; ++round) {
+        std::vector<std::shared_ptr<FakeCall>> calls(6);
+        for (int i = 0; i < 6; ++i) {
+          while (!calls[i]) calls[i] = Submit(**catalog.Find("m", ""), round + i);
+        }
+        calls[5]->Cancel();
+        for (int i = 0; i < 6; ++i) {
+          if (i == 5 && calls[i]->status().code() == StatusCode::kCancelled) continue;
+          EXPECT_THAT(calls[i]->values(), ElementsAre(1000 + round + i));
+        }
+      }
+    });
+  }
+  for (int i = 0; i < 100; ++i) catalog.Publish(*Start(nullptr, 2))->Stop();
+  replacing = false;
+}
+
+}  // namespace
+}  // namespace fuseserve
