@@ -1,4 +1,4 @@
-find_package(spdlog CONFIG REQUIRED)
+find_package(spdlog CONFIG REQUIRED GLOBAL)
 
 # Its headers need only the standard library, so torch code can include them.
 add_library(fuseserve_core STATIC
@@ -12,3 +12,5 @@ add_library(fuseserve_core STATIC
   thread_pool.cc
   validation.cc)
 target_link_libraries(fuseserve_core PUBLIC Threads::Threads PRIVATE spdlog::spdlog)
+# conda-forge's spdlog needs the libstdc++ beside it, which may be newer than the compiler's.
+target_link_directories(fuseserve_core PUBLIC $<TARGET_FILE_DIR:spdlog::spdlog>)

@@ -97,7 +97,7 @@ template <typename T>
 bool ParseThroughDouble(std::string_view text, T& value) {
   double wide = 0;
   if (!Parse(text, wide)) return false;
-  const double highest = std::numeric_limits<T>::max();
+  const auto highest = static_cast<double>(std::numeric_limits<T>::max());
   if (wide > highest || wide < static_cast<double>(std::numeric_limits<T>::lowest())) return false;
   if (std::is_integral_v<T> && (wide != std::trunc(wide) || std::abs(wide) >= 0x1p53)) return false;
   value = static_cast<T>(wide);

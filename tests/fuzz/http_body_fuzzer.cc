@@ -1,0 +1,29 @@
+#include "server/http/infer_reply.h"
+#include "server/http/infer_request.h"
+#include "tests/fuzz/echo_models.h"
+
+namespace fuseserve {
+namespace {
+
+void Answer(const HttpInferRequest& request) {
+  for (const InferReply& reply : Echo(request.message, request.raw)) {
+    static_cast<void>(EncodeHttpReply(request.message, reply));
+  }
+}
+
+}  // namespace
+}  // namespace fuseserve
+
+// The JSON ends at the first zero byte, and binary tensors follow it.
+extern "C" int LLVMFuzzerTestOneInput(const std::uint8_t* data, size_t size) {
+  std::string body(data, data + size);
+  const size_t json_length = std::min(body.find('\0'), body.size());
+  body.erase(json_length, 1);
+  fuseserve::HttpInferRequest request;
+  static const fuseserve::ModelSpec raw_model = fuseserve::EchoModels()[2];
+  const fuseserve::Status status = json_length == 0
+                                       ? fuseserve::ParseRawBody(body, raw_model, request)
+                                       : fuseserve::ParseInferBody(body, json_length, request);
+  if (status.ok()) fuseserve::Answer(request);
+  return 0;
+}
