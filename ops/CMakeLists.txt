@@ -28,6 +28,7 @@ if(FUSESERVE_WITH_CUDA)
     softmax/narrow.cu
     softmax/two_pass.cu
     softplus/kernel.cu)
+  set_target_properties(fuseserve_kernels PROPERTIES UNITY_BUILD OFF)
   target_include_directories(fuseserve_kernels SYSTEM PRIVATE ${cutlass_package}/source/include)
   target_compile_options(fuseserve_kernels PRIVATE
     $<$<COMPILE_LANGUAGE:CUDA>:--expt-relaxed-constexpr>)

@@ -21,6 +21,7 @@ function(fuseserve_add_generated_library target proto stem)
   add_library(${target} STATIC ${generated}/proto/${stem}.cc)
   target_include_directories(${target} SYSTEM PUBLIC ${generated})
   target_compile_options(${target} PRIVATE -w -O1)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD OFF)
 endfunction()
 
 fuseserve_add_generated_library(fuseserve_config_proto model_config.proto model_config.pb

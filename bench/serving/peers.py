@@ -100,7 +100,9 @@ def _raw_http(folder: Path, url: str) -> Loaders:
 
 def _free_ports(count: int) -> list[int]:
     with ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [each.getsockname()[1] for each in sockets]
 
 
@@ -135,7 +137,7 @@ def _mosec(folder: Path, workers: int) -> Iterator[Loaders]:
     command = [sys.executable, "-m", f"{__package__}.peer_servers.on_mosec", "--log-level=error"]
     command += ["--address=127.0.0.1", f"--port={port}", "--timeout=60000"]
     environment = _environment(folder, workers)
-    environment["PATH"] = f"{PEERS}/bin:{environment['PATH']}"
+    environment["PYTHONUSERBASE"] = str(PEERS)  # mosec looks for its program under this.
     with running(command, f"(?s)(the worker has loaded.*){{{workers}}}", environment):
         yield _raw_http(folder, f"http://127.0.0.1:{port}/inference")
 
@@ -159,7 +161,6 @@ def _torchserve(folder: Path, workers: int) -> Iterator[Loaders]:
         "disable_system_metrics": "true",
         "enable_metrics_api": "false",
         "job_queue_size": 1000,
-        "model_store": folder,
         "load_models": "mlp.mar",
         "models": json.dumps({"mlp": {"1": model}}),
     }
@@ -168,8 +169,8 @@ def _torchserve(folder: Path, workers: int) -> Iterator[Loaders]:
     # several lines for each request.
     command = ["java", f"-Dmodel_server_home={PEERS}", f"-Djava.io.tmpdir={folder}"]
     command += [f"-Dlog4j.configurationFile={HERE}/peer_servers/torchserve_log.properties"]
-    command += ["-cp", f"{PEERS}/ts/frontend/*", "org.pytorch.serve.ModelServer", "--no-config-snapshot"]
-    command += ["--python", sys.executable, "-f", f"{folder}/config.properties"]
+    command += ["-cp", f"{PEERS}/ts/frontend/*", "org.pytorch.serve.ModelServer", "-ncs"]
+    command += ["--python", sys.executable, "-f", f"{folder}/config.properties", "-s", str(folder)]
     with running(command, "Model server started", environment):
         yield _raw_http(folder, f"http://127.0.0.1:{ports[0]}/predictions/mlp")
 

@@ -8,6 +8,7 @@ import argparse
 import functools
 import hashlib
 import json
+import re
 import shlex
 import subprocess
 import sys
@@ -20,6 +21,7 @@ ROOT = Path(__file__).resolve().parents[2]
 KEEP_UNUSED_SECONDS = 30 * 24 * 3600
 # The compile commands are g++'s, and clang need not know each of its warnings.
 TIDY = ["clang-tidy", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
+SETTINGS = ROOT / ".clang-tidy"
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,19 @@ class Unit:
     source: Path
     directory: Path
     command: list[str]
+
+    @staticmethod
+    def of(entry: dict[str, str]) -> "Unit":
+        source = Path(entry["file"]).resolve()
+        return Unit(source, Path(entry["directory"]), shlex.split(entry["command"]))
+
+    @functools.cached_property
+    def members(self) -> list[Path]:
+        """The sources that CMake joined into this one, or else the source itself."""
+        if self.source.parent.name != "Unity":
+            return [self.source]
+        names = re.findall(r'#include "(.*)"', self.source.read_text())
+        return [(ROOT / name).resolve() for name in names]
 
     @functools.cached_property
     def inputs(self) -> list[Path] | None:
@@ -58,9 +73,7 @@ class Checker:
     def _stamp(self, unit: Unit) -> Path | None:
         if unit.inputs is None:
             return None
-        settings = [folder / ".clang-tidy" for folder in unit.source.parents]
-        files = unit.inputs + [path for path in settings if path.exists()]
-        key = "\0".join([*self._tool, *unit.command, *map(digest, files)])
+        key = "\0".join([*self._tool, *unit.command, *map(digest, [*unit.inputs, SETTINGS])])
         key = key.replace(str(self._build_dir), "<build>").replace(str(ROOT), "<root>")
         return self._cache_dir / hashlib.sha256(key.encode()).hexdigest()
 
@@ -68,10 +81,15 @@ class Checker:
         stamp = self._stamp(unit)
         if stamp is None or not stamp.exists():
             start = time.monotonic()
-            result = subprocess.run(
-                [*TIDY, "-p", self._build_dir, unit.source], capture_output=True, text=True
-            )
-            print(f"clang-tidy {unit.source.relative_to(ROOT)}: {time.monotonic() - start:.0f} s")
+            command = [
+                *TIDY,
+                f"--config-file={SETTINGS}",
+                f"-p={self._build_dir}",
+                str(unit.source),
+            ]
+            result = subprocess.run(command, capture_output=True, text=True)
+            names = " ".join(str(member.relative_to(ROOT)) for member in unit.members)
+            print(f"clang-tidy {names}: {time.monotonic() - start:.0f} s")
             if result.returncode != 0:
                 print(result.stdout + result.stderr)
                 return False
@@ -89,11 +107,11 @@ def select_units(build_dir: Path, files: list[Path]) -> list[Unit]:
     """The units of the named sources, and for each named header one unit that includes it."""
     entries = json.loads((build_dir / "compile_commands.json").read_text())
     units = {
-        source: Unit(source, Path(entry["directory"]), shlex.split(entry["command"]))
+        member: unit
         for entry in entries
-        if (source := Path(entry["file"]).resolve()).suffix == ".cc"
-        and source.is_relative_to(ROOT)
-        and not source.is_relative_to(build_dir)
+        if (unit := Unit.of(entry)).source.suffix in (".cc", ".cxx")
+        and not unit.source.is_relative_to(build_dir / "generated")
+        for member in unit.members
     }
     selected = {path: units[path] for path in files if path in units}
     for path in files:
@@ -106,7 +124,7 @@ def select_units(build_dir: Path, files: list[Path]) -> list[Unit]:
             include = f'#include "{path.relative_to(ROOT)}"'
             users = [source for source in [*selected, *units] if include in source.read_text()]
             selected.update((source, units[source]) for source in users[:1])
-    return list(selected.values())
+    return list({unit.source: unit for unit in selected.values()}.values())
 
 
 def main() -> None:
@@ -124,7 +142,7 @@ def main() -> None:
     with ThreadPoolExecutor(arguments.jobs) as pool:
         passed = sum(pool.map(checker.check, units))
     checker.forget_unused()
-    print(f"clang-tidy: {passed} of {len(units)} files are clean")
+    print(f"clang-tidy: {passed} of {len(units)} units are clean")
     sys.exit(passed != len(units))
 
 

@@ -11,6 +11,8 @@ add_library(fuseserve_core STATIC
   text.cc
   thread_pool.cc
   validation.cc)
+# An object of its own, so that the tests' binding can link another log in its place.
+set_source_files_properties(log.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(fuseserve_core PUBLIC Threads::Threads PRIVATE spdlog::spdlog)
 # conda-forge's spdlog needs the libstdc++ beside it, which may be newer than the compiler's.
 target_link_directories(fuseserve_core PUBLIC $<TARGET_FILE_DIR:spdlog::spdlog>)

@@ -24,6 +24,5 @@ target_link_libraries(fuseserve_http_tensors
 
 # The routes.
 add_library(fuseserve_http STATIC control_calls.cc proto_json.cc rest_api.cc)
-set_source_files_properties(control_calls.cc proto_json.cc PROPERTIES COMPILE_OPTIONS -O1)
 target_link_libraries(fuseserve_http
   PUBLIC fuseserve_http_server fuseserve_service PRIVATE fuseserve_http_tensors)

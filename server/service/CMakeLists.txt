@@ -3,13 +3,13 @@ find_package(OpenSSL REQUIRED)
 add_library(fuseserve_infer_messages STATIC infer_messages.cc)
 target_link_libraries(fuseserve_infer_messages PUBLIC fuseserve_shm fuseserve_messages)
 
-set(rarely_run_sources model_calls.cc repository_calls.cc settings_calls.cc shared_memory_calls.cc)
-set_source_files_properties(${rarely_run_sources} PROPERTIES COMPILE_OPTIONS -O1)
-
 add_library(fuseserve_service STATIC
-  ${rarely_run_sources}
   access.cc
-  service.cc)
+  model_calls.cc
+  repository_calls.cc
+  service.cc
+  settings_calls.cc
+  shared_memory_calls.cc)
 target_compile_definitions(fuseserve_service PUBLIC FUSESERVE_VERSION="${PROJECT_VERSION}")
 target_link_libraries(fuseserve_service
   PUBLIC fuseserve_repository fuseserve_infer_messages PRIVATE OpenSSL::Crypto)

@@ -9,33 +9,28 @@ add_library(fuseserve_torch_rules STATIC
   tree_spec.cc)
 target_link_libraries(fuseserve_torch_rules PUBLIC fuseserve_core PRIVATE simdjson::simdjson)
 
-# These run only at load, so compile time matters more than their speed.
-set(load_time_sources
-  backend.cc
-  describe_script.cc
-  inspect.cc
-  load.cc
-  op_libraries.cc
-  pointwise.cc
-  prepare_script.cc
-  samples.cc
-  script_file.cc
-  write_config.cc)
-set_source_files_properties(${load_time_sources} PROPERTIES COMPILE_OPTIONS -O1)
-
 add_library(fuseserve_torch STATIC
-  ${load_time_sources}
   arguments.cc
+  backend.cc
   compare.cc
+  describe_script.cc
   devices.cc
   direct_run.cc
   errors.cc
   host_executor.cc
+  inspect.cc
+  load.cc
+  op_libraries.cc
   package.cc
+  pointwise.cc
+  prepare_script.cc
   results.cc
+  samples.cc
+  script_file.cc
   script_program.cc
   tensors.cc
-  verify.cc)
+  verify.cc
+  write_config.cc)
 if(FUSESERVE_WITH_CUDA)
   target_sources(fuseserve_torch PRIVATE
     cuda/captured_graph.cc

@@ -5,12 +5,13 @@
 
 #include "ops/softmax/plan.h"
 
+#include "tests/ops/hopper.h"
+
 namespace fuseserve::ops {
 namespace {
 
 using Kernel = SoftmaxPlan::Kernel;
 
-constexpr Gpu kHopper{.sm_count = 132, .max_threads_per_sm = 2048, .max_cluster = 16};
 constexpr Gpu kSlice{.sm_count = 14, .max_threads_per_sm = 2048, .max_cluster = 7};
 constexpr Gpu kTuring{.sm_count = 40, .max_threads_per_sm = 1024, .max_cluster = 1};
 

@@ -5,11 +5,11 @@
 
 #include "ops/linear/split/plan.h"
 
+#include "tests/ops/hopper.h"
+
 namespace fuseserve::ops {
 namespace {
 
-constexpr Gpu kHopper{
-    .sm_count = 132, .max_threads_per_sm = 2048, .max_cluster = 16, .has_wgmma = true};
 constexpr Streamable kBoth{.x = true, .weight = true};
 
 void ExpectEachBlockOfEachTileOnce(const SplitPlan& plan) {

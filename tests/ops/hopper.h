@@ -1,0 +1,10 @@
+#pragma once
+
+#include "ops/common/gpu.h"
+
+namespace fuseserve::ops {
+
+inline constexpr Gpu kHopper{
+    .sm_count = 132, .max_threads_per_sm = 2048, .max_cluster = 16, .has_wgmma = true};
+
+}  // namespace fuseserve::ops
