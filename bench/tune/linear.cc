@@ -19,18 +19,12 @@ std::vector<SplitPlan> Candidates(const ProductShape& shape, double chosen_estim
   std::vector<SplitPlan> plans;
   for (const bool a_is_weight : {true, false}) {
     for (const int tile_b : ops::kTileBChoices) {
-      for (const int cluster : {1, 2}) {
-        int last_parts = 0;
-        for (const int parts : {1, 2, 3, 4, 6, 8, 12, 16}) {
-          SplitPlan plan =
-              MakeSplitPlan(shape, ops::CurrentGpu(), a_is_weight, tile_b, cluster, parts);
-          if (plan.parts == last_parts) break;
-          last_parts = plan.parts;
-          if (EstimateSplitMicroseconds(shape, plan) > 1.6 * chosen_estimate) continue;
-          plans.push_back(plan);
-          plan.take_turns = false;
-          plans.push_back(plan);
-        }
+      int last_parts = 0;
+      for (const int parts : {1, 2, 3, 4, 6, 8, 12, 16}) {
+        const SplitPlan plan = MakeSplitPlan(shape, ops::CurrentGpu(), a_is_weight, tile_b, parts);
+        if (plan.parts == last_parts) break;
+        last_parts = plan.parts;
+        if (EstimateSplitMicroseconds(shape, plan) < 1.6 * chosen_estimate) plans.push_back(plan);
       }
     }
   }
@@ -38,9 +32,8 @@ std::vector<SplitPlan> Candidates(const ProductShape& shape, double chosen_estim
 }
 
 void Print(const ProductShape& shape, const SplitPlan& plan, double microseconds) {
-  std::printf(" | %c b%d c%d p%d%s %.1f (%.1f)", plan.a_is_weight ? 'W' : 'X', plan.tile_b,
-              plan.cluster, plan.parts, plan.take_turns ? "" : " free", microseconds,
-              EstimateSplitMicroseconds(shape, plan));
+  std::printf(" | %c b%d p%d %.1f (%.1f)", plan.a_is_weight ? 'W' : 'X', plan.tile_b, plan.parts,
+              microseconds, EstimateSplitMicroseconds(shape, plan));
 }
 
 class Tuner {
@@ -109,7 +102,7 @@ class Tuner {
 
 void TuneLinear(int shown) {
   std::puts(
-      "rows x features x depth; streamed operand, B tile, cluster, parts, microseconds "
+      "rows x features x depth; streamed operand, B tile, parts, microseconds "
       "(estimate); the chosen plan is first");
   const Tuner tuner;
   for (const int64_t rows : {1, 8, 32, 64, 128, 1024}) tuner.Tune({rows, 8192, 8192}, shown);
@@ -118,7 +111,7 @@ void TuneLinear(int shown) {
       {10, 512},   {64, 64},    {256, 256},   {384, 384},   {1536, 384},  {768, 768},  {2304, 768},
       {3072, 768}, {768, 3072}, {1000, 2048}, {4096, 1024}, {1024, 4096}, {4096, 4096}};
   for (const auto& [features, depth] : layers) {
-    for (const int64_t rows : {1, 4, 16, 64, 128, 512, 4096}) {
+    for (const int64_t rows : {1, 2, 4, 8, 16, 64, 128, 512, 4096}) {
       tuner.Tune({rows, features, depth}, shown);
     }
   }

@@ -4,7 +4,7 @@
 #include <cstdio>
 #include <cstdlib>
 
-#include "ops/common/launch.cuh"
+#include "ops/common/map.cuh"
 
 namespace fuseserve::tune {
 namespace {
@@ -18,6 +18,11 @@ __global__ void Fill(T* values, int64_t count, float low) {
     values[i] = low + (1.0f - low) * (bits >> 40) * 0x1p-24f;
   }
 }
+
+struct Unchanged {
+  template <int kCount>
+  __device__ void operator()(ops::Floats<kCount> (& /*values*/)[1], int64_t /*index*/) const {}
+};
 
 }  // namespace
 
@@ -35,6 +40,12 @@ void* RandomArray(ops::DType type, int64_t bytes, float low) {
     return cudaDeviceSynchronize();
   }));
   return values;
+}
+
+void Copy(void* to, const void* from, int64_t bytes, cudaStream_t stream) {
+  const ops::MapArrays<float, 1> arrays{
+      {static_cast<const float*>(from)}, static_cast<float*>(to), bytes / 4};
+  Check(LaunchMap(arrays, Unchanged{}, stream));
 }
 
 double Microseconds(int calls, const std::function<void(int, cudaStream_t)>& launch) {

@@ -27,8 +27,13 @@ struct AddBiasRelu {
       if (whole_packs) return Pack<T>::Load(bias + index % bias_count).Widen();
     }
     Index position = index / repeat % bias_count;
+    Floats<kCount> addends{};
+    if (repeat % kCount == 0) {
+      const float addend = bias[position];
+      Transform(addends, [&](float) { return addend; });
+      return addends;
+    }
     Index repeated = index % repeat;
-    Floats<kCount> addends;
 #pragma unroll
     for (int i = 0; i < kCount; ++i) {
       addends[i] = bias[position];

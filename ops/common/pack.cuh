@@ -14,8 +14,9 @@ namespace fuseserve::ops {
 template <typename T>
 inline constexpr bool kIsFloat = std::is_same_v<T, float>;
 
+// By value: memcpy straight from global memory would read it a byte at a time.
 template <typename To, typename From>
-__device__ __forceinline__ To BitCast(const From& from) {
+__device__ __forceinline__ To BitCast(const From from) {
   static_assert(sizeof(To) == sizeof(From));
   To to;
   memcpy(&to, &from, sizeof(to));
@@ -36,7 +37,8 @@ struct alignas(kPackBytes) Pack {
   uint32_t words[4];
 
   __device__ static Pack Load(const T* from) {
-    return BitCast<Pack>(*reinterpret_cast<const uint4*>(from));
+    const uint4 loaded = *reinterpret_cast<const uint4*>(from);
+    return {{loaded.x, loaded.y, loaded.z, loaded.w}};
   }
 
   __device__ static Pack LoadUnaligned(const T* from) {

@@ -39,6 +39,40 @@ struct Sum {
   __device__ Sum OverLanes(int lanes) const { return {SumOverLanes(value, lanes)}; }
 };
 
+// A sum of products, kept as high + low with about twice float32's digits.
+struct alignas(8) Dot {
+  float high;
+  float low;
+
+  __device__ static Dot Identity() { return {0.0f, 0.0f}; }
+
+  __device__ static Dot Of(float a, float b) {
+    const float product = __fmul_rn(a, b);
+    return {product, fmaf(a, b, -product)};
+  }
+
+  // Knuth's error-free sum.
+  __device__ void Merge(Dot other) {
+    const float sum = high + other.high;
+    const float from_other = sum - high;
+    const float lost = (high - (sum - from_other)) + (other.high - from_other);
+    *this = {sum, lost + (low + other.low)};
+  }
+
+  __device__ Dot OverLanes(int lanes) const {
+    Dot total = *this;
+#pragma unroll
+    for (int offset = kWarpSize / 2; offset > 0; offset /= 2) {
+      if (offset >= lanes) continue;
+      total.Merge({__shfl_xor_sync(kAllLanes, total.high, offset),
+                   __shfl_xor_sync(kAllLanes, total.low, offset)});
+    }
+    return total;
+  }
+
+  __device__ float SubtractedFrom(float x) const { return x - high - (isfinite(low) ? low : 0.0f); }
+};
+
 struct Max {
   float value;
   __device__ static Max Identity() { return {-INFINITY}; }

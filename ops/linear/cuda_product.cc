@@ -50,16 +50,17 @@ Product::Product(const at::Tensor& x, const at::Tensor& weight, const OptionalTe
 }
 
 at::Tensor Product::Compute(Activation activation, const at::Tensor& residual) {
-  at::Tensor out = Empty(shape_.features);
+  at::Tensor out;
   const void* addend = residual.defined() ? residual.const_data_ptr() : nullptr;
   const bool fuse_tail = !broadcast_bias_.defined() && IsAligned(addend, 8);
   if (const std::optional<SplitPlan> plan = Plan(/*may_stream_x=*/true)) {
+    out = Empty(shape_.features);
     RunSplit(*plan, StoreEpilogue{out.mutable_data_ptr<float>(),
                                   fuse_tail ? activation : Activation::kNone,
                                   static_cast<const float*>(fuse_tail ? addend : nullptr)});
     if (fuse_tail) return out;
   } else {
-    RunLibrary(out);
+    out = RunLibrary();
   }
   if (broadcast_bias_.defined()) out.add_(broadcast_bias_);
   if (activation != Activation::kNone || addend != nullptr) {
@@ -124,7 +125,17 @@ void Product::RunSplit(const SplitPlan& plan, const Epilogue& epilogue) {
   C10_CUDA_CHECK(LaunchSplitProduct(product, epilogue, CurrentStream()));
 }
 
-void Product::RunLibrary(const at::Tensor& out) const {
+at::Tensor Product::RunStock() const {
+  return StockProduct("linear", input_, stock_weight_,
+                      bias_.defined() ? OptionalTensor(bias_) : std::nullopt)
+      .contiguous();
+}
+
+at::Tensor Product::RunLibrary() const {
+  // For such sizes cuBLASLt may add the bias in a pass of its own, and so round twice.
+  const bool is_ragged = (shape_.features | shape_.depth) % PackSize(type_) != 0;
+  if (type_ != DType::kFloat32 && is_ragged) return RunStock();
+  at::Tensor out = Empty(shape_.features);
   const LibraryProduct product{.type = type_,
                                .shape = shape_,
                                .x = x_.Operand(),
@@ -133,13 +144,10 @@ void Product::RunLibrary(const at::Tensor& out) const {
                                .out = out.mutable_data_ptr()};
   auto* const handle = at::cuda::getCurrentCUDABlasLtHandle();
   const auto algorithm = FindLibraryAlgorithm(handle, out.get_device(), product);
-  if (!algorithm) {
-    out.copy_(StockProduct("linear", input_, stock_weight_,
-                           bias_.defined() ? OptionalTensor(bias_) : std::nullopt));
-    return;
-  }
+  if (!algorithm) return RunStock();
   const c10::DataPtr workspace = Scratch(algorithm->workspaceSize);
   LaunchLibraryProduct(handle, product, *algorithm, workspace.get(), CurrentStream());
+  return out;
 }
 
 }  // namespace fuseserve::ops

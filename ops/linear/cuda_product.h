@@ -35,7 +35,8 @@ class Product {
 
   template <typename Epilogue>
   void RunSplit(const SplitPlan& plan, const Epilogue& epilogue);
-  void RunLibrary(const at::Tensor& out) const;
+  [[nodiscard]] at::Tensor RunLibrary() const;
+  [[nodiscard]] at::Tensor RunStock() const;
 
   c10::cuda::CUDAGuard guard_;
   const at::Tensor& input_;

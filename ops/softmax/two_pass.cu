@@ -29,24 +29,24 @@ struct Forward {
   }
 };
 
-// The inputs are the gradient and y.
+// The inputs are the gradient and y. Where y is near 1, the result is what little is left of the
+// gradient after their dot product is subtracted, so that needs extra digits.
 struct Backward {
   static constexpr int kInputs = 2;
   static constexpr float kPadding = 0.0f;
-  using State = Sum;
+  using State = Dot;
 
   template <int kCount>
   __device__ static void Add(State& state, const Floats<kCount> (&values)[2]) {
-    float dot = 0.0f;
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) dot = fmaf(values[0][i], values[1][i], dot);
-    state.value += dot;
+    for (int i = 0; i < kCount; ++i) state.Merge(Dot::Of(values[0][i], values[1][i]));
   }
 
   template <int kCount>
   __device__ static void Finish(const State& state, Floats<kCount> (&values)[2]) {
 #pragma unroll
-    for (int i = 0; i < kCount; ++i) values[0][i] = (values[0][i] - state.value) * values[1][i];
+    for (int i = 0; i < kCount; ++i)
+      values[0][i] = state.SubtractedFrom(values[0][i]) * values[1][i];
   }
 };
 

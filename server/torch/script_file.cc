@@ -1,6 +1,7 @@
 #include "server/torch/script_file.h"
 
 #include <caffe2/serialize/inline_container.h>
+#include <torch/csrc/jit/passes/canonicalize_graph_fuser_ops.h>
 #include <torch/csrc/jit/passes/inliner.h>
 #include <torch/csrc/jit/serialization/import.h>
 #include <torch/csrc/jit/serialization/import_read.h>
@@ -87,6 +88,9 @@ torch::jit::Module LoadScript(const std::string& path, std::optional<c10::Device
   }
   torch::jit::Graph& graph = *ForwardGraph(module);
   torch::jit::Inline(graph);
+  // As libtorch's default executor does. In a traced file, the 0.5 of `integers * 0.5` is a float64
+  // tensor, which would make the result float64 too.
+  torch::jit::CanonicalizeOps(ForwardGraph(module));
   if (device && baked == BakedDevices::kRetarget) RetargetDevices(graph, *device);
   KeepNumbersOnHost(graph);
   return module;

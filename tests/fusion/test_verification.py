@@ -123,6 +123,19 @@ def test_a_model_that_cannot_be_frozen_is_served(load):
     torch.testing.assert_close(executor(X)[0], expected)
 
 
+class ScalesPositions(nn.Module):
+    def forward(self, x):
+        return x + torch.arange(x.size(1)) * 0.01
+
+
+@pytest.mark.parametrize("fusion", [True, False])
+def test_a_traced_number_does_not_make_a_result_float64(tmp_path, fusion):
+    x = torch.rand(2, 8)
+    torch.jit.trace(ScalesPositions(), x).save(tmp_path / "model.pt")
+    executor = Executor(tmp_path / "model.pt", {"x": x}, FUSION=fusion)
+    torch.testing.assert_close(executor(x), [ScalesPositions()(x)])
+
+
 def test_fusion_can_be_turned_off(load):
     executor = load(torch.jit.script(with_dropout()), {"x": X}, FUSION=False)
     assert (executor.outcome, executor.rewrites) == ("served as it is, because fusion is off", {})

@@ -14,14 +14,14 @@ constexpr Streamable kBoth{.x = true, .weight = true};
 
 void ExpectEachBlockOfEachTileOnce(const SplitPlan& plan) {
   // Parts come in order of depth, so each tile's next item must begin where its last one ended.
-  std::vector<int> reached(static_cast<size_t>(plan.a_groups) * plan.b_tiles);
+  std::vector<int> reached(static_cast<size_t>(plan.a_tiles) * plan.b_tiles);
   for (int index = 0; index < plan.Items(); ++index) {
     const WorkItem item = plan.Item(index);
     ASSERT_LT(item.b_tile, plan.b_tiles);
     ASSERT_LT(item.begin, item.end);
     ASSERT_LT(item.shared_tile, plan.shared_tiles);
     ASSERT_EQ(item.shared_tile < 0, item.end - item.begin == plan.depth_blocks);
-    int& depth = reached.at(item.a_group * plan.b_tiles + item.b_tile);
+    int& depth = reached.at(item.a_tile * plan.b_tiles + item.b_tile);
     ASSERT_EQ(depth, item.begin);
     depth = item.end;
   }
@@ -40,11 +40,10 @@ TEST(SplitPlan, ItemsCoverTheProductExactlyOnce) {
     Gpu gpu = kHopper;
     gpu.sm_count = trial % 3 == 0 ? 7 + trial % 120 : 132;
     const SplitPlan plan = PlanSplit(shape, kBoth, gpu);
-    EXPECT_GE(plan.a_groups * plan.cluster * kTileA,
-              plan.a_is_weight ? shape.features : shape.rows);
+    EXPECT_GE(plan.a_tiles * kTileA, plan.a_is_weight ? shape.features : shape.rows);
     EXPECT_GE(plan.b_tiles * plan.tile_b, plan.a_is_weight ? shape.rows : shape.features);
     EXPECT_GE(plan.depth_blocks * kTileDepth, shape.depth);
-    EXPECT_LE(plan.clusters * plan.cluster, gpu.sm_count);
+    EXPECT_LE(plan.blocks, gpu.sm_count);
     ExpectEachBlockOfEachTileOnce(plan);
   }
 }
@@ -58,7 +57,7 @@ TEST(SplitPlan, StreamsTheLargerOperandIfItMay) {
 
 TEST(SplitPlan, AFewRowsStillFillTheGpu) {
   const SplitPlan plan = PlanSplit({1, 8192, 8192}, kBoth, kHopper);
-  EXPECT_GE(plan.clusters * plan.cluster, 128);
+  EXPECT_GE(plan.blocks, 128);
 }
 
 TEST(SplitPlan, TheLibraryWinsTinyProductsAndLosesLargeOnes) {

@@ -17,8 +17,8 @@ from support.numerics import (
 ops = torch.ops.fuseserve
 INF, NAN = float("inf"), float("nan")
 
-# Rows, features, depth. They reach each tile size, both streamed operands, clusters, tiles cut
-# into parts, several tiles a block, and ragged edges of each.
+# Rows, features, depth. They reach each tile size, both streamed operands, tiles cut into
+# parts, several tiles a block, and ragged edges of each.
 SHAPES = [
     (1, 1, 4),
     (3, 130, 68),

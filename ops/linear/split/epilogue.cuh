@@ -8,6 +8,21 @@
 
 namespace fuseserve::ops {
 
+// Brings a tile's scales and bias into L1 while it is multiplied, so that the epilogue need not
+// wait.
+template <int kTileB, bool kAIsWeight>
+__device__ __forceinline__ void PrefetchForEpilogue(const WorkItem& item,
+                                                    const SplitProduct& product,
+                                                    const SplitBuffers& buffers) {
+  const auto prefetch = [](const void* address) {
+    asm volatile("prefetch.global.L1 [%0];" ::"l"(address));
+  };
+  const int b_row = item.b_tile * kTileB + threadIdx.x % kTileB;
+  const int feature = kAIsWeight ? item.a_tile * kTileA + threadIdx.x % kTileA : b_row;
+  prefetch(buffers.b_rows + b_row);
+  if (product.bias != nullptr && feature < product.shape.features) prefetch(product.bias + feature);
+}
+
 // Leaves this warp's part of a tile in the workspace. The warp that arrives last gets true and the
 // whole, added in a fixed order so that results repeat bit for bit.
 template <int kTileB>
@@ -15,8 +30,7 @@ __device__ __forceinline__ bool JoinParts(const SplitPlan& plan, const WorkItem&
                                           const SplitBuffers& buffers, Accumulator<kTileB>& total) {
   constexpr int kQuads = Accumulator<kTileB>::kCount / 4;
   constexpr int kPartStride = (kQuads + 1) * kWarpSize;
-  const int warp =
-      (item.shared_tile * plan.cluster + Team::BlockRank()) * kMathWarps + total.Warp();
+  const int warp = item.shared_tile * kMathWarps + total.Warp();
   float4* const parts = buffers.partials + warp * plan.parts * kPartStride + total.Lane();
   auto& sums = total.sums;
 
@@ -70,7 +84,8 @@ struct Results {
     return Row(pair) < rows && Feature(pair) + which < features;
   }
   __device__ int64_t Offset(int pair) const {
-    return int64_t{Row(pair)} * features + Feature(pair);
+    return int64_t{Row(0)} * features + Feature(0) + int64_t{Row(pair) - Row(0)} * features +
+           (Feature(pair) - Feature(0));
   }
 
   // Sets y. Returns a bit for each pair that is not finite, or too small to be trusted.
@@ -138,6 +153,11 @@ struct Results {
   }
 
   __device__ void AddBias(const float* bias) {
+    if (Feature(kPairs - 1) + 1 < features) {
+#pragma unroll
+      for (int i = 0; i < 2 * kPairs; ++i) y[i] += __ldg(bias + Feature(i / 2) + i % 2);
+      return;
+    }
 #pragma unroll
     for (int i = 0; i < 2 * kPairs; ++i) {
       y[i] += __ldg(bias + min(Feature(i / 2) + i % 2, features - 1));
@@ -145,28 +165,19 @@ struct Results {
   }
 };
 
-template <int kTileB, bool kAIsWeight>
-__device__ __forceinline__ void Apply(const StoreEpilogue& epilogue,
-                                      Results<kTileB, kAIsWeight>& results) {
+// For an even number of features. kWhole says that every pair lies inside the output.
+template <bool kWhole, int kTileB, bool kAIsWeight>
+__device__ __forceinline__ void StorePairs(const StoreEpilogue& epilogue,
+                                           Results<kTileB, kAIsWeight>& results) {
   constexpr int kPairs = Results<kTileB, kAIsWeight>::kPairs;
   auto& y = results.y;
-  Activate(epilogue.activation, y);
-  if (results.features % 2 != 0) {
-#pragma unroll
-    for (int i = 0; i < 2 * kPairs; ++i) {
-      if (!results.Has(i / 2, i % 2)) continue;
-      const int64_t at = results.Offset(i / 2) + i % 2;
-      epilogue.out[at] = epilogue.residual ? y[i] + __ldg(epilogue.residual + at) : y[i];
-    }
-    return;
-  }
   if (epilogue.residual != nullptr) {
     float2 addends[kPairs];
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
       const auto* const from =
           reinterpret_cast<const float2*>(epilogue.residual + results.Offset(pair));
-      addends[pair] = results.Has(pair) ? __ldg(from) : float2{};
+      addends[pair] = kWhole || results.Has(pair) ? __ldg(from) : float2{};
     }
 #pragma unroll
     for (int pair = 0; pair < kPairs; ++pair) {
@@ -176,9 +187,28 @@ __device__ __forceinline__ void Apply(const StoreEpilogue& epilogue,
   }
 #pragma unroll
   for (int pair = 0; pair < kPairs; ++pair) {
-    if (!results.Has(pair)) continue;
+    if (!kWhole && !results.Has(pair)) continue;
     *reinterpret_cast<float2*>(epilogue.out + results.Offset(pair)) = {y[2 * pair],
                                                                        y[2 * pair + 1]};
+  }
+}
+
+template <int kTileB, bool kAIsWeight>
+__device__ __forceinline__ void Apply(const StoreEpilogue& epilogue,
+                                      Results<kTileB, kAIsWeight>& results) {
+  constexpr int kPairs = Results<kTileB, kAIsWeight>::kPairs;
+  auto& y = results.y;
+  Activate(epilogue.activation, y);
+  if (results.features % 2 == 0) {
+    results.Has(kPairs - 1) ? StorePairs<true>(epilogue, results)
+                            : StorePairs<false>(epilogue, results);
+    return;
+  }
+#pragma unroll
+  for (int i = 0; i < 2 * kPairs; ++i) {
+    if (!results.Has(i / 2, i % 2)) continue;
+    const int64_t at = results.Offset(i / 2) + i % 2;
+    epilogue.out[at] = epilogue.residual ? y[i] + __ldg(epilogue.residual + at) : y[i];
   }
 }
 

@@ -35,9 +35,12 @@ __device__ __forceinline__ void SplitPair(float first, float second, float scale
   lo = BitCast<uint32_t>(__floats2half2_rn(first - widened.x, second - widened.y));
 }
 
-__device__ __forceinline__ float Largest(float so_far, const float4& values) {
-  return fmaxf(fmaxf(so_far, fmaxf(fabsf(values.x), fabsf(values.y))),
-               fmaxf(fabsf(values.z), fabsf(values.w)));
+// The largest magnitude, ignoring NaN. A tree, since a chain's latency shows in the inner loop.
+__device__ __forceinline__ float Largest(const float4 (&quads)[4]) {
+  const auto of = [](const float4& quad) {
+    return fmaxf(fmaxf(fabsf(quad.x), fabsf(quad.y)), fmaxf(fabsf(quad.z), fabsf(quad.w)));
+  };
+  return fmaxf(fmaxf(of(quads[0]), of(quads[1])), fmaxf(of(quads[2]), of(quads[3])));
 }
 
 // Four values from `column` on, and zeros past the row's end.

@@ -29,10 +29,10 @@ struct Ring {
   cutlass::arch::ClusterTransactionBarrier full[kStages];
   cutlass::arch::ClusterBarrier empty[kStages];
 
-  __device__ void Init(int readers) {
+  __device__ void Init() {
     for (int i = 0; i < kStages; ++i) {
       full[i].init(1);
-      empty[i].init(readers);
+      empty[i].init(kMathWarps);
     }
   }
   __device__ uint64_t* Full(int stage) { return reinterpret_cast<uint64_t*>(&full[stage]); }
@@ -67,16 +67,10 @@ struct SharedTiles {
 // The swizzle repeats every 1024 bytes of address.
 inline constexpr int kSharedAlignment = 1024;
 
-// Calls visit(item) for each of this cluster's items, in the order that every role follows.
+// Calls visit(item) for each of this block's items, in the order that every role follows.
 template <typename Visit>
 __device__ __forceinline__ void ForEachItem(const SplitPlan& plan, Visit visit) {
-  for (int index = Team::Cluster(); index < plan.Items(); index += plan.clusters) {
-    visit(plan.Item(index));
-  }
-}
-
-__device__ __forceinline__ int FirstRowOfA(const SplitPlan& plan, const WorkItem& item) {
-  return (item.a_group * plan.cluster + Team::BlockRank()) * kTileA;
+  for (int index = blockIdx.x; index < plan.Items(); index += plan.blocks) visit(plan.Item(index));
 }
 
 template <int kTileB>
@@ -93,19 +87,17 @@ __device__ __forceinline__ void LoadA(const SplitPlan& plan, const CUtensorMap& 
       for (int box = 0; box < 2; ++box) {
         cute::SM90_TMA_LOAD_2D::copy(&map, tiles.a_ring.Full(at.stage), hint,
                                      tiles.a[at.stage][box], block * kTileDepth + box * kBoxDepth,
-                                     FirstRowOfA(plan, item));
+                                     item.a_tile * kTileA);
       }
     }
   });
 }
 
-// In a cluster of two, one block fetches hi and the other lo, each for both.
 template <int kTileB>
 __device__ __forceinline__ void LoadB(const SplitPlan& plan, const char* b_tiles,
                                       SharedTiles<kTileB>& tiles) {
   namespace ptx = cuda::ptx;
   constexpr uint32_t kHalfBytes = SharedTiles<kTileB>::kHalfBytes;
-  constexpr uint16_t kBothBlocks = 0b11;
   Cursor<SharedTiles<kTileB>::kStagesB> at;
   ForEachItem(plan, [&](const WorkItem& item) {
     for (int block = item.begin; block < item.end; ++block, at.Advance()) {
@@ -113,15 +105,8 @@ __device__ __forceinline__ void LoadB(const SplitPlan& plan, const char* b_tiles
           b_tiles + (int64_t{item.b_tile} * plan.depth_blocks + block) * 2 * kHalfBytes;
       tiles.b_ring.empty[at.stage].wait(at.phase ^ 1);
       tiles.b_ring.full[at.stage].arrive_and_expect_tx(2 * kHalfBytes);
-      if (plan.cluster == 1) {
-        ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, tiles.b[at.stage], from,
-                           2 * kHalfBytes, tiles.b_ring.Full(at.stage));
-      } else {
-        const int half = Team::BlockRank();
-        ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, tiles.b[at.stage][half],
-                           from + half * kHalfBytes, uint32_t{kHalfBytes},
-                           tiles.b_ring.Full(at.stage), uint16_t{kBothBlocks});
-      }
+      ptx::cp_async_bulk(ptx::space_cluster, ptx::space_global, tiles.b[at.stage], from,
+                         2 * kHalfBytes, tiles.b_ring.Full(at.stage));
     }
   });
 }
@@ -148,8 +133,7 @@ struct Accumulator {
 template <int kTileB>
 class Multiplier {
  public:
-  __device__ Multiplier(SharedTiles<kTileB>& tiles, const SplitPlan& plan)
-      : tiles_(tiles), cluster_(plan.cluster), take_turns_(plan.take_turns) {
+  __device__ explicit Multiplier(SharedTiles<kTileB>& tiles) : tiles_(tiles) {
     if (Group() == 1) PassTurn();
   }
 
@@ -197,11 +181,9 @@ class Multiplier {
 
   // The warpgroups alternate on the tensor cores, so one splits and adds while the other
   // multiplies.
-  __device__ void AwaitTurn() const {
-    if (take_turns_) cutlass::arch::NamedBarrier::sync(kMathThreads, Group());
-  }
-  __device__ void PassTurn() const {
-    if (take_turns_) cutlass::arch::NamedBarrier::arrive(kMathThreads, 1 - Group());
+  __device__ static void AwaitTurn() { cutlass::arch::NamedBarrier::sync(kMathThreads, Group()); }
+  __device__ static void PassTurn() {
+    cutlass::arch::NamedBarrier::arrive(kMathThreads, 1 - Group());
   }
 
   __device__ void ReadA() {
@@ -222,10 +204,7 @@ class Multiplier {
   __device__ void MeasureA(Accumulator<kTileB>& total) {
 #pragma unroll
     for (int a = 0; a < 2; ++a) {
-      float largest = 0.0f;
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) largest = Largest(largest, raw_[a][step]);
-      largest = MaxOverLanes(largest, 4);
+      const float largest = MaxOverLanes(Largest(raw_[a]), 4);
       scales_[a] = Scale::For(largest);
       total.largest[a] = fmaxf(total.largest[a], largest);
     }
@@ -273,7 +252,7 @@ class Multiplier {
   }
 
   __device__ void ReleaseB() {
-    tiles_.b_ring.empty[b_.stage].arrive(Place::Lane(), Place::Lane() < cluster_);
+    if (Place::Lane() == 0) tiles_.b_ring.empty[b_.stage].arrive();
     b_.Advance();
   }
 
@@ -307,8 +286,6 @@ class Multiplier {
   }
 
   SharedTiles<kTileB>& tiles_;
-  const int cluster_;
-  const bool take_turns_;
   Cursor<SharedTiles<kTileB>::kStagesA> a_;
   Cursor<SharedTiles<kTileB>::kStagesB> b_;
   float4 raw_[2][kSteps];

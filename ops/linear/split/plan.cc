@@ -39,49 +39,52 @@ bool FitsSplitKernel(const ProductShape& shape) {
 }
 
 SplitPlan MakeSplitPlan(const ProductShape& shape, const Gpu& gpu, bool a_is_weight, int tile_b,
-                        int cluster, int parts) {
+                        int parts) {
   const int64_t a_rows = a_is_weight ? shape.features : shape.rows;
   const int64_t b_rows = a_is_weight ? shape.rows : shape.features;
-  const auto a_groups = static_cast<int>(CeilDiv(a_rows, kTileA * cluster));
+  const auto a_tiles = static_cast<int>(CeilDiv(a_rows, kTileA));
   const auto b_tiles = static_cast<int>(CeilDiv(b_rows, tile_b));
   const auto depth_blocks = static_cast<int>(CeilDiv(shape.depth, kTileDepth));
-  const int most_clusters = std::max(gpu.sm_count / cluster, 1);
-  const int left_over = a_groups * b_tiles % most_clusters;
-  parts = left_over == 0 ? 1 : std::min({parts, depth_blocks, most_clusters / left_over});
+  const int left_over = a_tiles * b_tiles % gpu.sm_count;
+  parts = left_over == 0 ? 1 : std::min({parts, depth_blocks, gpu.sm_count / left_over});
   SplitPlan plan{.a_is_weight = a_is_weight,
                  .tile_b = tile_b,
-                 .cluster = cluster,
-                 .a_groups = a_groups,
+                 .a_tiles = a_tiles,
                  .b_tiles = b_tiles,
                  .depth_blocks = depth_blocks,
                  .shared_tiles = parts > 1 ? left_over : 0,
                  .parts = parts,
-                 .clusters = most_clusters};
-  plan.clusters = std::min(most_clusters, plan.Items());
+                 .blocks = 0};
+  plan.blocks = std::min(gpu.sm_count, plan.Items());
   return plan;
 }
 
 double EstimateSplitMicroseconds(const ProductShape& shape, const SplitPlan& plan) {
   const int64_t a_rows = plan.a_is_weight ? shape.features : shape.rows;
   const int64_t b_rows = plan.a_is_weight ? shape.rows : shape.features;
-  const double block = std::max(0.75, plan.tile_b / 128.0 * (plan.cluster == 2 ? 1.05 : 1.15));
-  const double epilogue = 0.5 + plan.tile_b / 128.0;
-  const auto waves = static_cast<double>(CeilDiv(plan.WholeTiles(), plan.clusters));
+  const double width = plan.tile_b / 128.0;
+  const double block = 0.73 + 0.48 * width * width;
+  const double epilogue = width * (plan.a_is_weight ? 2.3 : 2.9);
+  const auto waves = static_cast<double>(CeilDiv(plan.WholeTiles(), plan.blocks));
   double multiply = waves * (plan.depth_blocks * block + epilogue);
   if (plan.parts > 1) {
-    multiply += static_cast<double>(CeilDiv(plan.depth_blocks, plan.parts)) * block + epilogue +
-                1.5 + plan.parts * (0.2 + plan.tile_b / 128.0);
+    const double join = 1.0 + width + plan.parts * (0.1 + 0.8 * width);
+    multiply +=
+        static_cast<double>(CeilDiv(plan.depth_blocks, plan.parts)) * block + epilogue + join;
   }
-  return 5.0 + 2 * Bytes(b_rows, shape.depth) / kBytesPerMicrosecond +
-         std::max(multiply, Bytes(a_rows, shape.depth) / kBytesPerMicrosecond);
+  const double prepare = 3.4 + 2.5 * Bytes(b_rows, shape.depth) / kBytesPerMicrosecond;
+  return prepare + std::max(multiply, 4.5 + Bytes(a_rows, shape.depth) / kBytesPerMicrosecond);
 }
 
 double EstimateLibraryMicroseconds(const ProductShape& shape) {
-  constexpr double kMultipliesPerMicrosecond = 2.0e7;
-  const double multiplies =
-      static_cast<double>(shape.rows * shape.features) * static_cast<double>(shape.depth);
-  return 3.0 + multiplies / kMultipliesPerMicrosecond +
-         Bytes(shape.rows + shape.features, shape.depth) / kBytesPerMicrosecond * 1.3;
+  constexpr double kMultipliesPerMicrosecond = 2.5e7;
+  const auto depth = static_cast<double>(shape.depth);
+  const double multiplies = static_cast<double>(shape.rows * shape.features) * depth;
+  // Beyond a few rows, cuBLAS walks the depth with too few blocks to hide its latency.
+  const double latency =
+      2.5 + depth * static_cast<double>(std::min<int64_t>(shape.rows - 1, 14)) / 1000;
+  return latency + multiplies / kMultipliesPerMicrosecond +
+         1.15 * Bytes(shape.rows + shape.features, shape.depth) / kBytesPerMicrosecond;
 }
 
 SplitPlan PlanSplit(const ProductShape& shape, Streamable streamable, const Gpu& gpu) {
@@ -90,14 +93,12 @@ SplitPlan PlanSplit(const ProductShape& shape, Streamable streamable, const Gpu&
   for (const bool a_is_weight : {true, false}) {
     if (!(a_is_weight ? streamable.weight : streamable.x)) continue;
     for (const int tile_b : kTileBChoices) {
-      for (int cluster = 1; cluster <= std::min(gpu.max_cluster, 2); ++cluster) {
-        for (int parts = 1; parts <= kMaxParts; parts += std::max(1, parts / 3)) {
-          const SplitPlan plan = MakeSplitPlan(shape, gpu, a_is_weight, tile_b, cluster, parts);
-          const double time = EstimateSplitMicroseconds(shape, plan);
-          if (time < least) best = plan;
-          least = std::min(least, time);
-          if (plan.parts < parts) break;
-        }
+      for (int parts = 1; parts <= kMaxParts; parts += std::max(1, parts / 3)) {
+        const SplitPlan plan = MakeSplitPlan(shape, gpu, a_is_weight, tile_b, parts);
+        const double time = EstimateSplitMicroseconds(shape, plan);
+        if (time < least) best = plan;
+        least = std::min(least, time);
+        if (plan.parts < parts) break;
       }
     }
   }

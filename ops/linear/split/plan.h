@@ -25,9 +25,9 @@ inline constexpr int kTileDepth = 64;
 inline constexpr int kMathWarps = 8;
 inline constexpr int kRowsPerWarp = kTileA / kMathWarps;
 
-// One cluster's turn: `cluster` neighbouring A tiles, one B tile, and a range of depth blocks.
+// One block's turn: an A tile, a B tile, and a range of depth blocks.
 struct WorkItem {
-  int a_group;
+  int a_tile;
   int b_tile;
   int begin;
   int end;
@@ -38,18 +38,16 @@ struct WorkItem {
 struct SplitPlan {
   bool a_is_weight;
   int tile_b;
-  int cluster;  // Blocks that share each load of B: 1 or 2.
-  int a_groups;
+  int a_tiles;
   int b_tiles;
   int depth_blocks;
   // The last tiles, too few to fill the GPU, are each cut along the depth into `parts` items.
   int shared_tiles;
   int parts;
-  int clusters;
-  bool take_turns = true;
+  int blocks;
 
   [[nodiscard]] FUSESERVE_HOST_DEVICE int WholeTiles() const {
-    return a_groups * b_tiles - shared_tiles;
+    return a_tiles * b_tiles - shared_tiles;
   }
   [[nodiscard]] FUSESERVE_HOST_DEVICE int Items() const {
     return WholeTiles() + shared_tiles * parts;
@@ -57,7 +55,7 @@ struct SplitPlan {
 
   [[nodiscard]] FUSESERVE_HOST_DEVICE WorkItem Item(int index) const {
     WorkItem item{
-        .a_group = 0, .b_tile = 0, .begin = 0, .end = depth_blocks, .shared_tile = -1, .part = 0};
+        .a_tile = 0, .b_tile = 0, .begin = 0, .end = depth_blocks, .shared_tile = -1, .part = 0};
     int tile = index;
     if (index >= WholeTiles()) {
       item.shared_tile = (index - WholeTiles()) % shared_tiles;
@@ -68,18 +66,16 @@ struct SplitPlan {
     }
     // Tiles that run together form a compact patch, so that they share operands in L2.
     constexpr int kBand = 16;
-    const int band_start = tile / (kBand * a_groups) * kBand;
+    const int band_start = tile / (kBand * a_tiles) * kBand;
     const int band_width = b_tiles - band_start < kBand ? b_tiles - band_start : kBand;
-    const int in_band = tile - band_start * a_groups;
-    item.a_group = in_band / band_width;
+    const int in_band = tile - band_start * a_tiles;
+    item.a_tile = in_band / band_width;
     item.b_tile = band_start + in_band % band_width;
     return item;
   }
 
   // The math warps that meet other parts of their tile in the workspace.
-  [[nodiscard]] FUSESERVE_HOST_DEVICE int SharingWarps() const {
-    return shared_tiles * cluster * kMathWarps;
-  }
+  [[nodiscard]] FUSESERVE_HOST_DEVICE int SharingWarps() const { return shared_tiles * kMathWarps; }
 };
 
 // Byte offsets into the one allocation that a product needs.
@@ -104,11 +100,12 @@ bool FitsSplitKernel(const ProductShape& shape);
 
 // `parts` is cut down to what the depth and the idle SMs allow.
 SplitPlan MakeSplitPlan(const ProductShape& shape, const Gpu& gpu, bool a_is_weight, int tile_b,
-                        int cluster, int parts);
+                        int parts);
 
 // The plan with the least estimated time. At least one operand is streamable.
 SplitPlan PlanSplit(const ProductShape& shape, Streamable streamable, const Gpu& gpu);
 
+// Fitted to `fuseserve-tune linear` on an H100.
 double EstimateSplitMicroseconds(const ProductShape& shape, const SplitPlan& plan);
 double EstimateLibraryMicroseconds(const ProductShape& shape);
 

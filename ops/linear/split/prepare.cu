@@ -20,12 +20,6 @@ struct Step {
     return values;
   }
 
-  __device__ float LargestWith(float so_far) const {
-#pragma unroll
-    for (int i = 0; i < 4; ++i) so_far = Largest(so_far, quads[i]);
-    return so_far;
-  }
-
   // Each value of A may be off by 2^-25 after scaling, which B's value multiplies. A value of B
   // that lost bits is off by as much, and A's value, up to 2^15, multiplies that. This sums the
   // squares of those multipliers.
@@ -54,8 +48,10 @@ struct Step {
     }
 #pragma unroll
     for (int i = 0; i < 2; ++i) {
-      reinterpret_cast<uint4*>(hi_row)[(chunk + i) ^ swizzle] = BitCast<uint4>(hi[i]);
-      reinterpret_cast<uint4*>(lo_row)[(chunk + i) ^ swizzle] = BitCast<uint4>(lo[i]);
+      reinterpret_cast<uint4*>(hi_row)[(chunk + i) ^ swizzle] = {hi[i][0], hi[i][1], hi[i][2],
+                                                                 hi[i][3]};
+      reinterpret_cast<uint4*>(lo_row)[(chunk + i) ^ swizzle] = {lo[i][0], lo[i][1], lo[i][2],
+                                                                 lo[i][3]};
     }
   }
 };
@@ -76,9 +72,9 @@ __global__ void __launch_bounds__(1024) Prepare(const Rows b, const int rows, co
   const int steps = plan.depth_blocks * kStepsPerBlock;
 
   const Step first = Step::Load(values, threadIdx.x, depth);
-  float largest = first.LargestWith(0.0f);
+  float largest = Largest(first.quads);
   for (int step = threadIdx.x + blockDim.x; step < steps; step += blockDim.x) {
-    largest = Step::Load(values, step, depth).LargestWith(largest);
+    largest = fmaxf(largest, Largest(Step::Load(values, step, depth).quads));
   }
   const Scale scale = Scale::For(team.Reduce(Max{largest}).value);
 

@@ -19,15 +19,16 @@ template <int kTileB, bool kAIsWeight, typename Epilogue>
 __device__ __forceinline__ void RunMath(const SplitProduct& product, const SplitBuffers& buffers,
                                         const Epilogue& epilogue, SharedTiles<kTileB>& tiles) {
   const SplitPlan& plan = product.plan;
-  Multiplier<kTileB> multiplier(tiles, plan);
+  Multiplier<kTileB> multiplier(tiles);
 #pragma unroll 1
-  for (int index = Team::Cluster(); index < plan.Items(); index += plan.clusters) {
+  for (int index = blockIdx.x; index < plan.Items(); index += plan.blocks) {
     const WorkItem item = plan.Item(index);
+    PrefetchForEpilogue<kTileB, kAIsWeight>(item, product, buffers);
     Accumulator<kTileB> total = multiplier.Multiply(item.end - item.begin);
     if (item.shared_tile >= 0 && !JoinParts(plan, item, buffers, total)) continue;
 
     Results<kTileB, kAIsWeight> results;
-    results.first_a = FirstRowOfA(plan, item) + total.RowOfA();
+    results.first_a = item.a_tile * kTileA + total.RowOfA();
     results.first_b = item.b_tile * kTileB + total.RowOfB();
     results.rows = product.shape.rows;
     results.features = product.shape.features;
@@ -49,13 +50,11 @@ __global__ void __launch_bounds__(kThreads, 1)
   auto& tiles = *reinterpret_cast<SharedTiles<kTileB>*>(shared);
   if (threadIdx.x == 0) {
     cute::prefetch_tma_descriptor(&a_map);
-    tiles.a_ring.Init(kMathWarps);
-    tiles.b_ring.Init(kMathWarps * product.plan.cluster);
+    tiles.a_ring.Init();
+    tiles.b_ring.Init();
     cutlass::arch::fence_barrier_init();
   }
   __syncthreads();
-  __cluster_barrier_arrive_relaxed();
-  __cluster_barrier_wait();
   AdmitNextKernel();
 
   if (threadIdx.x < kMathThreads) {
@@ -70,11 +69,7 @@ __global__ void __launch_bounds__(kThreads, 1)
       AwaitPreviousKernel();
       LoadB(product.plan, buffers.b_tiles, tiles);
     }
-    __syncwarp();
   }
-  // A block's barriers must outlive the other block's last arrival on them.
-  __cluster_barrier_arrive_relaxed();
-  __cluster_barrier_wait();
 #else
   __trap();
 #endif
@@ -120,10 +115,9 @@ cudaError_t LaunchTiled(const SplitProduct& product, const Epilogue& epilogue,
     if (const cudaError_t error = LaunchPrepare(product, stream)) return error;
     CUtensorMap a_map;
     if (const cudaError_t error = DescribeA(product, a_map)) return error;
-    const LaunchShape shape{.blocks = plan.clusters * plan.cluster,
+    const LaunchShape shape{.blocks = plan.blocks,
                             .threads = kThreads,
                             .shared_bytes = sizeof(SharedTiles<kTileB>),
-                            .cluster = plan.cluster,
                             .overlap = true};
     return Launch(Multiply<kTileB, kAIsWeight, Epilogue>, shape, stream, a_map, product,
                   SplitBuffers::Of(product), epilogue);
