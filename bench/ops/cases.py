@@ -142,7 +142,8 @@ def others() -> Iterator[Case]:
         shape, both = (rows, width), (2 * rows, width)
         yield Case("bias_relu", rows * width, partial(_bias_relu, width), shape)
         yield Case("softmax", rows * width, partial(_softmax, -1), shape)
-        yield Case("softmax over dim 0", rows * width, partial(_softmax, 0), shape)
+        if rows < width:  # Eager takes a third of a second for each tall one.
+            yield Case("softmax over dim 0", rows * width, partial(_softmax, 0), shape)
         yield Case("dropout_softmax training", rows * width, _dropout_softmax, shape, train=True)
         yield Case("softplus_backward", rows * width, _softplus_backward, both)
         yield Case("softmax_backward", rows * width, _softmax_backward, both)

@@ -13,34 +13,36 @@ using ops::DType;
 using ops::SoftmaxPlan;
 using ops::SoftmaxShape;
 
-constexpr int64_t kArrayBytes = int64_t{3} << 29;
+constexpr int64_t kArrayBytes = int64_t{1} << 30;
 
 std::vector<SoftmaxPlan> Candidates(const SoftmaxShape& shape) {
+  const bool has_many_rows = shape.outer > 512;
   std::vector<SoftmaxPlan> plans;
   for (const int packs : ops::kHeldPacks) {
-    for (int cluster = 1; cluster <= ops::CurrentGpu().max_cluster; cluster *= 2) {
+    for (const int cluster : {1, 2, 4, 8, 16}) {
       SoftmaxPlan plan = ops::HeldPlan(shape, packs, cluster);
       const int64_t room = int64_t{plan.threads} * packs * cluster * ops::PackSize(shape.type);
-      if (plan.threads > ops::MaxHeldThreads(packs) || room > 4 * shape.width) continue;
+      const bool is_spread_thin = has_many_rows && cluster > 1 && plan.threads * packs < 512;
+      if (cluster > ops::CurrentGpu().max_cluster || plan.threads > ops::MaxHeldThreads(packs) ||
+          room > 2 * shape.width || is_spread_thin) {
+        continue;
+      }
       plans.push_back(plan);
-      plan.prefetch = packs >= ops::kLeastPrefetchPacks && plan.rows_per_block == 1;
-      if (plan.prefetch) plans.push_back(plan);
     }
   }
   return plans;
 }
 
 void Print(const SoftmaxPlan& plan, double microseconds, double copy) {
-  std::printf(" | %dp %dt %dc%s %.1f %.0f%%", plan.packs, plan.threads, plan.cluster,
-              plan.prefetch ? " pre" : "", microseconds, 100 * copy / microseconds);
+  std::printf(" | %dp %dt %dc %.1f %.0f%%", plan.packs, plan.threads, plan.cluster, microseconds,
+              100 * copy / microseconds);
 }
 
 void TuneShape(const SoftmaxShape& shape, const void* x, void* out, int shown) {
   const int64_t bytes = shape.outer * shape.width * ops::ByteSize(shape.type);
   const int calls = bytes > kArrayBytes / 8 ? 1 : 10;
-  const double copy = Microseconds(calls, [&](int, cudaStream_t stream) {
-    Check(cudaMemcpyAsync(out, x, bytes, cudaMemcpyDeviceToDevice, stream));
-  });
+  const double copy =
+      Microseconds(calls, [&](int, cudaStream_t stream) { Copy(out, x, bytes, stream); });
   const auto time = [&](const SoftmaxPlan& plan) {
     return Microseconds(calls, [&](int, cudaStream_t stream) {
       Check(LaunchSoftmax({.shape = shape, .x = x, .out = out, .dropout = {}}, plan, stream));

@@ -18,8 +18,6 @@ struct LaunchShape {
   dim3 threads;
   int shared_bytes = 0;
   int cluster = 1;
-  // Launch no more clusters than can run at once.
-  bool persistent = false;
   // Start while the stream's previous kernel still runs. The kernel must call AwaitPreviousKernel.
   bool overlap = false;
 };
@@ -50,11 +48,6 @@ cudaError_t Launch(void (*kernel)(Params...), const LaunchShape& shape, cudaStre
     cudaLaunchAttribute& attribute = attributes[config.numAttrs++];
     attribute.id = cudaLaunchAttributeClusterDimension;
     attribute.val.clusterDim = {static_cast<unsigned>(shape.cluster), 1, 1};
-  }
-  if (error == cudaSuccess && shape.persistent) {
-    int clusters = 0;
-    error = cudaOccupancyMaxActiveClusters(&clusters, kernel, &config);
-    config.gridDim.x = std::min<unsigned>(config.gridDim.x, std::max(clusters, 1) * shape.cluster);
   }
   if (shape.overlap) {
     cudaLaunchAttribute& attribute = attributes[config.numAttrs++];

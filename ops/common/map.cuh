@@ -17,75 +17,43 @@ struct MapArrays {
 inline constexpr int kMapThreads = 256;
 
 // `function(values, index)` turns Floats<n> values[kInputs], the elements from `index` on, into
-// values[0]. n is the pack size or 1.
-template <typename T, int kInputs, int kPacks, typename Function>
+// values[0]. n is the pack size or 1. A thread takes one pack, which is enough to reach copy speed.
+template <typename T, int kInputs, typename Function>
 __global__ void __launch_bounds__(kMapThreads)
     MapKernel(const MapArrays<T, kInputs> arrays, const bool aligned, const Function function) {
   constexpr int kSize = Pack<T>::kSize;
-  constexpr int kStep = kMapThreads * kSize;
-  const int64_t begin = static_cast<int64_t>(blockIdx.x) * (kPacks * kStep);
-
-  if (begin + kPacks * kStep > arrays.count) {
+  const int64_t first = (static_cast<int64_t>(blockIdx.x) * kMapThreads + threadIdx.x) * kSize;
+  if (first + kSize > arrays.count) {
 #pragma unroll 1
-    for (int64_t i = begin + threadIdx.x * kSize; i < arrays.count; i += kStep) {
-      if (i + kSize > arrays.count) break;
-      Floats<kSize> values[kInputs];
+    for (int64_t i = first; i < arrays.count; ++i) {
+      Floats<1> values[kInputs];
 #pragma unroll
-      for (int input = 0; input < kInputs; ++input) {
-        values[input] = Pack<T>::LoadUnaligned(arrays.inputs[input] + i).Widen();
-      }
+      for (int input = 0; input < kInputs; ++input) values[input][0] = arrays.inputs[input][i];
       function(values, i);
-      Pack<T>::Round(values[0]).Store(arrays.out + i);
+      arrays.out[i] = values[0][0];
     }
-    const int64_t last = arrays.count / kSize * kSize + threadIdx.x;
-    if (last >= arrays.count) return;
-    Floats<1> values[kInputs];
-#pragma unroll
-    for (int input = 0; input < kInputs; ++input) values[input][0] = arrays.inputs[input][last];
-    function(values, last);
-    arrays.out[last] = values[0][0];
     return;
   }
-
-  const int64_t first = begin + threadIdx.x * kSize;
-  Pack<T> packs[kPacks][kInputs];
+  Floats<kSize> values[kInputs];
   const auto load_all = [&](bool from_aligned) {
 #pragma unroll
-    for (int i = 0; i < kPacks; ++i) {
-#pragma unroll
-      for (int input = 0; input < kInputs; ++input) {
-        packs[i][input] = Pack<T>::Load(arrays.inputs[input] + first + i * kStep, from_aligned);
-      }
+    for (int input = 0; input < kInputs; ++input) {
+      values[input] = Pack<T>::Load(arrays.inputs[input] + first, from_aligned).Widen();
     }
   };
   aligned ? load_all(true) : load_all(false);
-#pragma unroll
-  for (int i = 0; i < kPacks; ++i) {
-    Floats<kSize> values[kInputs];
-#pragma unroll
-    for (int input = 0; input < kInputs; ++input) values[input] = packs[i][input].Widen();
-    function(values, first + i * kStep);
-    Pack<T>::Round(values[0]).Store(arrays.out + first + i * kStep);
-  }
-}
-
-template <int kPacks, typename T, int kInputs, typename Function>
-cudaError_t LaunchMapWith(const MapArrays<T, kInputs>& arrays, const Function& function,
-                          cudaStream_t stream) {
-  const bool aligned = std::all_of(arrays.inputs, arrays.inputs + kInputs,
-                                   [](const T* input) { return IsAligned(input); });
-  const int64_t blocks = CeilDiv(arrays.count, kMapThreads * kPacks * Pack<T>::kSize);
-  return Launch(MapKernel<T, kInputs, kPacks, Function>, {.blocks = blocks, .threads = kMapThreads},
-                stream, arrays, aligned, function);
+  function(values, first);
+  Pack<T>::Round(values[0]).Store(arrays.out + first);
 }
 
 template <typename T, int kInputs, typename Function>
 cudaError_t LaunchMap(const MapArrays<T, kInputs>& arrays, const Function& function,
                       cudaStream_t stream) {
-  // A small array wants many threads, a large one more bytes in flight for each.
-  constexpr int64_t kSmall = 1 << 21;
-  if (arrays.count <= kSmall) return LaunchMapWith<1>(arrays, function, stream);
-  return LaunchMapWith<2>(arrays, function, stream);
+  const bool aligned = std::all_of(arrays.inputs, arrays.inputs + kInputs,
+                                   [](const T* input) { return IsAligned(input); });
+  const int64_t blocks = CeilDiv(arrays.count, kMapThreads * Pack<T>::kSize);
+  return Launch(MapKernel<T, kInputs, Function>, {.blocks = blocks, .threads = kMapThreads}, stream,
+                arrays, aligned, function);
 }
 
 }  // namespace fuseserve::ops

@@ -150,12 +150,10 @@ class Team {
   __device__ static int Blocks() { return __clusterSizeInBlocks(); }
   __device__ static int BlockRank() { return __clusterRelativeBlockRank(); }
   __device__ static int64_t Cluster() { return __clusterIdx().x; }
-  __device__ static int64_t Clusters() { return __clusterGridDimInClusters().x; }
 #else
   __device__ static int Blocks() { return 1; }
   __device__ static int BlockRank() { return 0; }
   __device__ static int64_t Cluster() { return blockIdx.x; }
-  __device__ static int64_t Clusters() { return gridDim.x; }
 #endif
   __device__ static int Size() { return Blocks() * blockDim.x; }
   __device__ static int Rank() { return BlockRank() * blockDim.x + threadIdx.x; }

@@ -1,7 +1,5 @@
 // Softmax of rows that fit a team's registers: one read and one write.
 
-#include <cuda_pipeline.h>
-
 #include "ops/common/launch.cuh"
 #include "ops/common/reduce.cuh"
 #include "ops/softmax/dropout.cuh"
@@ -54,17 +52,6 @@ __device__ __forceinline__ void Load(const Share<T, kPacks>& share, const T* fro
   }
 }
 
-template <typename T, int kPacks>
-__device__ __forceinline__ void Prefetch(const Share<T, kPacks>& share, const T* x, T* staged) {
-#pragma unroll
-  for (int i = 0; i < kPacks; ++i) {
-    if (i >= share.count) continue;
-    __pipeline_memcpy_async(staged + share.Offset(i), x + share.first + share.Offset(i),
-                            kPackBytes);
-  }
-  __pipeline_commit();
-}
-
 // Float32 packs are replaced by their exponentials. The 16-bit types have no room for those, so
 // Normalise computes them again.
 template <typename T, int kPacks>
@@ -111,65 +98,41 @@ __device__ __forceinline__ void Normalise(const Share<T, kPacks>& share,
   if (share.has_edge) to[share.edge_from_first] = Exp<T>(edge - whole.max) * normaliser;
 }
 
-// kGeneral adds unaligned input and dropout, whose registers the other two cannot spare.
-enum class Mode { kPlain, kPrefetch, kGeneral };
-
-template <typename T, int kPacks, Mode kMode>
+// kGeneral adds unaligned input and dropout, whose registers the usual case cannot spare.
+template <typename T, int kPacks, bool kGeneral>
 __global__ void __launch_bounds__(MaxHeldThreads(kPacks))
     HeldSoftmax(const __grid_constant__ SoftmaxArgs args) {
-  constexpr bool kPrefetch = kMode == Mode::kPrefetch;
   __shared__ Team::Shared team_shared;
-  extern __shared__ uint4 staging[];
   Team team(team_shared);
   const T* const x = static_cast<const T*>(args.x);
-  // Each thread reads back only what it fetched itself, so staging needs no barrier.
-  T* const staged = reinterpret_cast<T*>(staging + Share<T, kPacks>::FirstPack(threadIdx.x));
+  const Share<T, kPacks> share(args.shape, Team::Cluster() * blockDim.y + threadIdx.y);
+  float edge =
+      share.has_edge ? static_cast<float>(x[share.first + share.edge_from_first]) : -INFINITY;
+  Pack<T> packs[kPacks];
+  if (!kGeneral || IsAligned(x)) {
+    Load<true>(share, x + share.first, packs);
+  } else {
+    Load<false>(share, x + share.first, packs);
+  }
 
-  int64_t row = Team::Cluster() * blockDim.y + threadIdx.y;
-  if constexpr (kPrefetch) Prefetch(Share<T, kPacks>(args.shape, row), x, staged);
-  do {
-    const Share<T, kPacks> share(args.shape, row);
-    float edge =
-        share.has_edge ? static_cast<float>(x[share.first + share.edge_from_first]) : -INFINITY;
-    Pack<T> packs[kPacks];
-    if constexpr (kPrefetch) {
-      __pipeline_wait_prior(0);
-      Load<true>(share, staged, packs);
-      row += Team::Clusters();
-      Prefetch(Share<T, kPacks>(args.shape, row), x, staged);
-    } else if (kMode == Mode::kPlain || IsAligned(x)) {
-      Load<true>(share, x + share.first, packs);
-    } else {
-      Load<false>(share, x + share.first, packs);
+  if (kGeneral && args.dropout.streams != 0) {
+    DropPacks(args.dropout, share.first / Pack<T>::kSize, share.Step(), share.count, packs);
+    if (share.has_edge) {
+      edge = DropElement<T>(args.dropout, share.first + share.edge_from_first, edge);
     }
-
-    if (kMode == Mode::kGeneral && args.dropout.streams != 0) {
-      DropPacks(args.dropout, share.first / Pack<T>::kSize, share.Step(), share.count, packs);
-      if (share.has_edge) {
-        edge = DropElement<T>(args.dropout, share.first + share.edge_from_first, edge);
-      }
-    }
-    const MaxSum own = Summarise(packs, edge);
-    Normalise(share, packs, edge, own.max, team.Reduce(own), static_cast<T*>(args.out));
-  } while (kPrefetch && row < args.shape.outer);
+  }
+  const MaxSum own = Summarise(packs, edge);
+  Normalise(share, packs, edge, own.max, team.Reduce(own), static_cast<T*>(args.out));
 }
 
 template <typename T, int kPacks>
 cudaError_t LaunchWithPacks(const SoftmaxArgs& args, const SoftmaxPlan& plan, cudaStream_t stream) {
-  LaunchShape shape{.blocks = CeilDiv(args.shape.outer, plan.rows_per_block) * plan.cluster,
-                    .threads = dim3(plan.threads, plan.rows_per_block),
-                    .cluster = plan.cluster};
-  if (args.dropout.streams != 0 || !IsAligned(args.x)) {
-    return Launch(HeldSoftmax<T, kPacks, Mode::kGeneral>, shape, stream, args);
-  }
-  if constexpr (kPacks >= kLeastPrefetchPacks) {
-    if (plan.prefetch) {
-      shape.shared_bytes = kPacks * plan.threads * kPackBytes;
-      shape.persistent = true;
-      return Launch(HeldSoftmax<T, kPacks, Mode::kPrefetch>, shape, stream, args);
-    }
-  }
-  return Launch(HeldSoftmax<T, kPacks, Mode::kPlain>, shape, stream, args);
+  const LaunchShape shape{.blocks = CeilDiv(args.shape.outer, plan.rows_per_block) * plan.cluster,
+                          .threads = dim3(plan.threads, plan.rows_per_block),
+                          .cluster = plan.cluster};
+  const bool general = args.dropout.streams != 0 || !IsAligned(args.x);
+  return Launch(general ? HeldSoftmax<T, kPacks, true> : HeldSoftmax<T, kPacks, false>, shape,
+                stream, args);
 }
 
 template <typename T, size_t kChoice = 0>

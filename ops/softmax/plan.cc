@@ -79,7 +79,13 @@ SoftmaxPlan PlanSoftmax(const SoftmaxShape& shape, const Gpu& gpu) {
     return {.kernel = Kernel::kNarrow, .rows_per_block = kNarrowThreads * rows_per_thread};
   }
   const int64_t row_packs = PacksPerRow(shape);
-  if (row_packs <= 16) return HeldPlan(shape, row_packs <= 4 ? 1 : 2, 1);
+  if (row_packs <= 32) return HeldPlan(shape, row_packs <= 16 ? 1 : 2, 1);
+  // A few rows finish sooner when each is spread over the SMs that would be idle.
+  constexpr int kSpread = 8;
+  if (gpu.max_cluster >= kSpread && shape.outer * kSpread <= gpu.sm_count && row_packs >= 2048) {
+    const SoftmaxPlan plan = HeldPlan(shape, 2, kSpread);
+    if (plan.threads <= 512) return plan;
+  }
   for (const int packs : {4, 8, 12, 24}) {
     for (int cluster = 1; cluster <= (packs == 4 ? 1 : LargestCluster(gpu)); cluster *= 2) {
       const SoftmaxPlan plan = HeldPlan(shape, packs, cluster);

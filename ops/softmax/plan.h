@@ -27,14 +27,12 @@ struct SoftmaxPlan {
   int rows_per_block = 1;  // Columns, for kColumns.
   int cluster = 1;         // Blocks per row.
   int packs = 0;           // kHeld: packs per thread, one of kHeldPacks.
-  bool prefetch = false;   // kHeld: clusters persist, and fetch the next row into shared memory.
 };
 
 inline constexpr int kNarrowThreads = 256;
 inline constexpr int kMaxNarrowWidth = 32;
 inline constexpr int kHeldPacks[] = {1, 2, 4, 8, 12, 24};
 inline constexpr int kMaxSmallTeamPacks = 4;  // For teams of less than a warp.
-inline constexpr int kLeastPrefetchPacks = 8;
 
 // The most threads per block whose registers fit an SM.
 constexpr int MaxHeldThreads(int packs) { return packs <= 8 ? 1024 : packs <= 12 ? 768 : 512; }

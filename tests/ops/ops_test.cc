@@ -68,8 +68,9 @@ TEST_P(RowOpsTest, BiasRelu) {
 }
 
 TEST_P(RowOpsTest, SoftmaxAndItsGradient) {
-  const std::vector<std::vector<int64_t>> shapes{{9, 3},     {270400, 3}, {9, 129},    {3, 5001},
-                                                 {3, 70001}, {2, 393216}, {1, 800001}, {3, 70, 37}};
+  const std::vector<std::vector<int64_t>> shapes{{9, 3},      {270400, 3}, {9, 129},
+                                                 {3, 5001},   {2, 9001},   {3, 70001},
+                                                 {2, 393216}, {1, 800001}, {3, 70, 37}};
   for (const auto& shape : shapes) {
     const at::Tensor x = Random(shape);
     const at::Tensor grad = Random(shape);

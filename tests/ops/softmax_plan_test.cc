@@ -24,7 +24,6 @@ void ExpectLaunchable(const SoftmaxPlan& plan, const Gpu& gpu) {
   if (plan.kernel == Kernel::kColumns || plan.threads <= kWarpSize) {
     EXPECT_TRUE(std::has_single_bit(static_cast<unsigned>(plan.threads)));
     EXPECT_EQ(plan.cluster, 1);
-    EXPECT_FALSE(plan.prefetch);
   } else {
     EXPECT_EQ(plan.rows_per_block, 1);
   }

@@ -63,17 +63,19 @@ double EstimateSplitMicroseconds(const ProductShape& shape, const SplitPlan& pla
   const int64_t a_rows = plan.a_is_weight ? shape.features : shape.rows;
   const int64_t b_rows = plan.a_is_weight ? shape.rows : shape.features;
   const double width = plan.tile_b / 128.0;
-  const double block = 0.73 + 0.48 * width * width;
-  const double epilogue = width * (plan.a_is_weight ? 2.3 : 2.9);
+  const double block = 0.63 + 0.6 * width;
+  const double epilogue = width * (plan.a_is_weight ? 1.45 : 1.8);
   const auto waves = static_cast<double>(CeilDiv(plan.WholeTiles(), plan.blocks));
   double multiply = waves * (plan.depth_blocks * block + epilogue);
   if (plan.parts > 1) {
-    const double join = 1.0 + width + plan.parts * (0.1 + 0.8 * width);
+    const double join = 0.7 + 1.1 * width + plan.parts * (0.06 + width);
     multiply +=
         static_cast<double>(CeilDiv(plan.depth_blocks, plan.parts)) * block + epilogue + join;
   }
-  const double prepare = 3.4 + 2.5 * Bytes(b_rows, shape.depth) / kBytesPerMicrosecond;
-  return prepare + std::max(multiply, 4.5 + Bytes(a_rows, shape.depth) / kBytesPerMicrosecond);
+  const double prepare = 3.4 + 2.2 * Bytes(b_rows, shape.depth) / kBytesPerMicrosecond;
+  const double stream = Bytes(a_rows, shape.depth) / kBytesPerMicrosecond;
+  // Streaming and multiplying overlap, apart from the first few microseconds.
+  return prepare + std::max(multiply, stream) + std::min({multiply, stream, 6.2});
 }
 
 double EstimateLibraryMicroseconds(const ProductShape& shape) {
@@ -81,8 +83,8 @@ double EstimateLibraryMicroseconds(const ProductShape& shape) {
   const auto depth = static_cast<double>(shape.depth);
   const double multiplies = static_cast<double>(shape.rows * shape.features) * depth;
   // Beyond a few rows, cuBLAS walks the depth with too few blocks to hide its latency.
-  const double latency =
-      2.5 + depth * static_cast<double>(std::min<int64_t>(shape.rows - 1, 14)) / 1000;
+  const auto more_rows = static_cast<double>(std::min<int64_t>(shape.rows - 1, 8));
+  const double latency = 2.5 + std::min(depth * more_rows / 1000, 15.0);
   return latency + multiplies / kMultipliesPerMicrosecond +
          1.15 * Bytes(shape.rows + shape.features, shape.depth) / kBytesPerMicrosecond;
 }
