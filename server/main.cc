@@ -22,6 +22,9 @@ int ExitStatus(const auto& command) {
 }  // namespace fuseserve
 
 int main(int argc, char** argv) {
+  // Has libtorch ask for huge pages. A large batch on the CPU is mapped afresh each time, and its
+  // page faults otherwise cost more than receiving it.
+  setenv("THP_MEM_ALLOC_ENABLE", "1", /*overwrite=*/0);
   return std::visit([](const auto& command) { return fuseserve::ExitStatus(command); },
                     fuseserve::ParseCommandLine({argv + 1, argv + argc}));
 }
