@@ -1,14 +1,15 @@
 """A small MLP, a row a request, beside Triton's core, TorchServe and mosec.
 
-The peers are looked for in $FUSESERVE_PEERS, and one that is not there is left out. Each batches
-up to 64 rows, and is tried with several numbers of workers. HTTP is loaded with wrk.
+The peers are looked for in the virtual environment $FUSESERVE_PEERS, and one that is not there is
+left out. Each batches up to 64 rows, and is tried with several numbers of workers. HTTP is loaded
+with wrk.
 """
 
 import json
 import os
 import socket
 import subprocess
-import sys
+import sysconfig
 import urllib.request
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, ExitStack, contextmanager
@@ -26,6 +27,8 @@ from .peer_servers.model import MAX_BATCH_SIZE
 
 HERE = Path(__file__).parent
 PEERS = Path(os.environ.get("FUSESERVE_PEERS", "peers")).absolute()
+PEER_PYTHON = PEERS / "bin" / "python"
+PEER_PACKAGES = Path(sysconfig.get_path("purelib", "venv", {"base": PEERS}))
 CORES = len(os.sched_getaffinity(0))
 WORKERS = (1, 2) if CORES < 8 else (1, 4)
 IN_FLIGHT = (1, 4, 16, 64)
@@ -109,7 +112,8 @@ def _free_ports(count: int) -> list[int]:
 def _environment(folder: Path, workers: int) -> dict[str, str]:
     return {
         **os.environ,
-        "PYTHONPATH": f"{PEERS}:{HERE.parents[1]}",
+        # They borrow our torch.
+        "PYTHONPATH": f"{PEER_PACKAGES}:{sysconfig.get_path('purelib')}:{HERE.parents[1]}",
         "MODEL": str(folder / "models" / "mlp" / "1" / "model.pt"),
         "WORKERS": str(workers),
     }
@@ -126,18 +130,20 @@ def _ours(folder: Path, workers: int) -> Iterator[Loaders]:
 @contextmanager
 def _pytriton(folder: Path, workers: int) -> Iterator[Loaders]:
     ports = _free_ports(2)
-    command = [sys.executable, "-m", f"{__package__}.peer_servers.on_pytriton", *ports]
-    with running(command, "the worker has loaded", _environment(folder, workers)):
+    command = [PEER_PYTHON, "-m", f"{__package__}.peer_servers.on_pytriton", *ports]
+    environment = _environment(folder, workers)
+    environment["PYTRITON_HOME"] = str(folder)
+    environment["LD_LIBRARY_PATH"] = sysconfig.get_config_var("LIBDIR")  # For the right libpython.
+    with running(command, "the worker has loaded", environment):
         yield _open_inference(folder, *(f"127.0.0.1:{port}" for port in ports))
 
 
 @contextmanager
 def _mosec(folder: Path, workers: int) -> Iterator[Loaders]:
     (port,) = _free_ports(1)
-    command = [sys.executable, "-m", f"{__package__}.peer_servers.on_mosec", "--log-level=error"]
+    command = [PEER_PYTHON, "-m", f"{__package__}.peer_servers.on_mosec", "--log-level=error"]
     command += ["--address=127.0.0.1", f"--port={port}", "--timeout=60000"]
     environment = _environment(folder, workers)
-    environment["PYTHONUSERBASE"] = str(PEERS)  # mosec looks for its program under this.
     with running(command, f"(?s)(the worker has loaded.*){{{workers}}}", environment):
         yield _raw_http(folder, f"http://127.0.0.1:{port}/inference")
 
@@ -145,7 +151,7 @@ def _mosec(folder: Path, workers: int) -> Iterator[Loaders]:
 @contextmanager
 def _torchserve(folder: Path, workers: int) -> Iterator[Loaders]:
     environment = _environment(folder, workers)
-    archive = [sys.executable, f"{PEERS}/bin/torch-model-archiver", "--model-name=mlp", "-v1", "-f"]
+    archive = [f"{PEERS}/bin/torch-model-archiver", "--model-name=mlp", "-v1", "-f"]
     archive += [f"--handler={HERE}/peer_servers/torchserve_handler.py", f"--export-path={folder}"]
     subprocess.run(archive, env=environment, check=True, capture_output=True)
     model = {"marName": "mlp.mar", "minWorkers": workers, "maxWorkers": workers}
@@ -167,10 +173,10 @@ def _torchserve(folder: Path, workers: int) -> Iterator[Loaders]:
     (folder / "config.properties").write_text("".join(f"{k}={v}\n" for k, v in settings.items()))
     # Its launcher detaches the server, so this starts what the launcher would. By default it logs
     # several lines for each request.
-    command = ["java", f"-Dmodel_server_home={PEERS}", f"-Djava.io.tmpdir={folder}"]
+    command = ["java", f"-Dmodel_server_home={PEER_PACKAGES}", f"-Djava.io.tmpdir={folder}"]
     command += [f"-Dlog4j.configurationFile={HERE}/peer_servers/torchserve_log.properties"]
-    command += ["-cp", f"{PEERS}/ts/frontend/*", "org.pytorch.serve.ModelServer", "-ncs"]
-    command += ["--python", sys.executable, "-f", f"{folder}/config.properties", "-s", str(folder)]
+    command += ["-cp", f"{PEER_PACKAGES}/ts/frontend/*", "org.pytorch.serve.ModelServer", "-ncs"]
+    command += ["--python", str(PEER_PYTHON), "-f", f"{folder}/config.properties", "-s", str(folder)]
     with running(command, "Model server started", environment):
         yield _raw_http(folder, f"http://127.0.0.1:{ports[0]}/predictions/mlp")
 
@@ -190,7 +196,7 @@ def run(folder: Path, seconds: float) -> dict[str, list[Report]]:
     print("Requests a second; median microseconds.")
     print_header("Server", "Workers", *(f"{count} in flight" for count in IN_FLIGHT))
     for name, package, start in SERVERS:
-        if package and not (PEERS / package).is_dir():
+        if package and not (PEER_PACKAGES / package).is_dir():
             print_row(name, "not installed")
             continue
         for workers in WORKERS:

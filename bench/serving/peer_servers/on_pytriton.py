@@ -29,8 +29,8 @@ def main() -> None:
         triton.bind(
             model_name="mlp",
             infer_func=[batch(infer) for _ in range(int(os.environ["WORKERS"]))],
-            inputs=[Tensor(np.float32, (-1,), "x")],
-            outputs=[Tensor(np.float32, (-1,), "y")],
+            inputs=[Tensor(name="x", dtype=np.float32, shape=(-1,))],
+            outputs=[Tensor(name="y", dtype=np.float32, shape=(-1,))],
             config=ModelConfig(max_batch_size=MAX_BATCH_SIZE, batcher=DynamicBatcher()),
         )
         print("the worker has loaded", flush=True)
