@@ -23,7 +23,7 @@ from bench.architectures import features, small_mlp
 from models.repository import write_model
 
 from .harness import Report, fuseserve, load, print_header, print_row, running
-from .peer_servers.model import MAX_BATCH_SIZE
+from .peer_servers.model import INPUT_WIDTH, MAX_BATCH_SIZE
 
 HERE = Path(__file__).parent
 PEERS = Path(os.environ.get("FUSESERVE_PEERS", "peers")).absolute()
@@ -35,7 +35,7 @@ IN_FLIGHT = (1, 4, 16, 64)
 CONFIG = f"""
 backend: "pytorch"
 max_batch_size: {MAX_BATCH_SIZE}
-input {{ name: "x" data_type: TYPE_FP32 dims: 256 }}
+input {{ name: "x" data_type: TYPE_FP32 dims: {INPUT_WIDTH} }}
 output {{ name: "y" data_type: TYPE_FP32 dims: 10 }}
 dynamic_batching {{}}
 """
@@ -45,8 +45,8 @@ INFER_HEADER = json.dumps(
             {
                 "name": "x",
                 "datatype": "FP32",
-                "shape": [1, 256],
-                "parameters": {"binary_data_size": 4 * 256},
+                "shape": [1, INPUT_WIDTH],
+                "parameters": {"binary_data_size": 4 * INPUT_WIDTH},
             }
         ],
         "parameters": {"binary_data_output": True},
@@ -142,9 +142,10 @@ def _pytriton(folder: Path, workers: int) -> Iterator[Loaders]:
 def _mosec(folder: Path, workers: int) -> Iterator[Loaders]:
     (port,) = _free_ports(1)
     command = [PEER_PYTHON, "-m", f"{__package__}.peer_servers.on_mosec", "--log-level=error"]
-    command += ["--address=127.0.0.1", f"--port={port}", "--timeout=60000"]
-    environment = _environment(folder, workers)
-    with running(command, f"(?s)(the worker has loaded.*){{{workers}}}", environment):
+    # It waits out the whole timeout when it stops.
+    command += ["--address=127.0.0.1", f"--port={port}", "--timeout=1500"]
+    all_loaded = f"(?s)(the worker has loaded.*){{{workers}}}"
+    with running(command, all_loaded, _environment(folder, workers)):
         yield _raw_http(folder, f"http://127.0.0.1:{port}/inference")
 
 

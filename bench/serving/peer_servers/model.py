@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+INPUT_WIDTH = 256
 MAX_BATCH_SIZE = 64
 
 
@@ -12,6 +13,8 @@ class Model:
         torch.set_num_threads(1)
         self._device = "cuda" if torch.cuda.is_available() else "cpu"
         self._module = torch.jit.freeze(torch.jit.load(path, self._device).eval())
+        for rows in range(1, MAX_BATCH_SIZE + 1):  # Warms the JIT and the GPU's libraries.
+            self(np.zeros((rows, INPUT_WIDTH), np.float32))
 
     @torch.inference_mode()
     def __call__(self, x: NDArray[np.float32]) -> NDArray[np.float32]:
