@@ -73,6 +73,17 @@ def test_family_at_large_shapes(cuda, shape):
     assert torch.equal(ops.linear(x.abs(), weight.abs(), None), y)
 
 
+# ViT-B/16's layers at batch 32: many short tiles for each block, and more output than L2 holds.
+@pytest.mark.gpu
+@pytest.mark.parametrize("shape", [(6304, 2304, 768), (6304, 3072, 768), (6304, 768, 3072)], ids=str)
+def test_calls_in_quick_succession_give_the_same_bits(cuda, shape):
+    arguments = operands(*shape)
+    first = check_op("linear", *arguments)
+    for _ in range(50):
+        results = [ops.linear(*arguments) for _ in range(20)]
+        assert all(torch.equal(y, first) for y in results)
+
+
 @pytest.mark.parametrize("activation", ACTIVATIONS)
 @pytest.mark.parametrize("shape", [(40, 300, 128), (900, 65, 64)], ids=str)
 def test_epilogues(linear_path, activation, shape):

@@ -130,10 +130,14 @@ struct Accumulator {
   __device__ static int RowOfB() { return Lane() % 4 * 2; }
 };
 
+// The warpgroups take turns on the tensor cores, so one splits and adds while the other multiplies.
+//
+// Shared-memory loads, shuffles and barriers wait in one queue with the products. A warpgroup that
+// used them out of turn would stall behind the other's products, so it uses them only in its turn.
 template <int kTileB>
 class Multiplier {
  public:
-  __device__ explicit Multiplier(SharedTiles<kTileB>& tiles) : tiles_(tiles) {
+  __device__ explicit Multiplier(SharedTiles<kTileB>& tiles) : tiles_(InRegister(tiles)) {
     if (Group() == 1) PassTurn();
   }
 
@@ -142,34 +146,44 @@ class Multiplier {
     if (Group() == 0) AwaitTurn();
   }
 
-  __device__ Accumulator<kTileB> Multiply(int blocks) {
+  __device__ Accumulator<kTileB> Multiply(const int blocks) {
     Accumulator<kTileB> total;
     Floats<kTileB / 2> block_sums;
-    ReadA();
-    MeasureA(total);
+    tiles_.a_ring.full[a_.stage].wait(a_.phase);
+    ReadFirstA();
+    SetScales(MeasureA(), total);
+    int used_b = -1;
 #pragma unroll 1
-    for (; blocks > 0; --blocks) {
+    for (int left = blocks; left > 0; --left) {
+      const bool more = left > 1;
       uint32_t hi[kSteps][4];
       uint32_t lo[kSteps][4];
       SplitA(hi, lo);
       const float undo[2] = {scales_[0].undo, scales_[1].undo};
-      if (blocks > 1) ReadA();
-
+      if (more) tiles_.a_ring.full[a_.stage].wait(a_.phase);
       tiles_.b_ring.full[b_.stage].wait(b_.phase);
+
       AwaitTurn();
-      StartProducts(hi, lo, block_sums);
+      StartProducts(hi, lo, block_sums, [&] {
+        ReadNextA(more);
+        Release(tiles_.b_ring.empty[used_b], used_b >= 0);
+      });
+      used_b = b_.stage;
+      b_.Advance();
+      QuadLargest largest{};
+      if (more) largest = MeasureA();
       PassTurn();
-      if (blocks > 1) MeasureA(total);
+
+      SetScales(largest, total);
       cute::warpgroup_wait<0>();
       Pin(block_sums);
-      ReleaseB();
-
       // Tensor cores truncate as they accumulate, so each block starts from zero and is added here.
 #pragma unroll
       for (int i = 0; i < kTileB / 2; ++i) {
         total.sums[i] = fmaf(block_sums[i], undo[i / 2 % 2], total.sums[i]);
       }
     }
+    Release(tiles_.b_ring.empty[used_b], true);
     return total;
   }
 
@@ -177,40 +191,86 @@ class Multiplier {
   using Place = Accumulator<kTileB>;
   static constexpr int kSteps = 4;  // Instructions of depth 16 in a block.
 
-  __device__ static int Group() { return threadIdx.x / kWarpgroupThreads; }
+  // For each of the thread's rows of A, the largest magnitude in each thread of its quad.
+  struct QuadLargest {
+    float of[2][4];
+  };
 
-  // The warpgroups alternate on the tensor cores, so one splits and adds while the other
-  // multiplies.
+  // Hides where the address came from, or the compiler would ask for it again through that queue.
+  __device__ static SharedTiles<kTileB>& InRegister(SharedTiles<kTileB>& tiles) {
+    const uint32_t address = __shfl_sync(kAllLanes, cute::cast_smem_ptr_to_uint(&tiles), 0);
+    return *static_cast<SharedTiles<kTileB>*>(__cvta_shared_to_generic(address));
+  }
+
+  __device__ static int Group() { return threadIdx.x / kWarpgroupThreads; }
   __device__ static void AwaitTurn() { cutlass::arch::NamedBarrier::sync(kMathThreads, Group()); }
   __device__ static void PassTurn() {
     cutlass::arch::NamedBarrier::arrive(kMathThreads, 1 - Group());
   }
 
-  __device__ void ReadA() {
-    tiles_.a_ring.full[a_.stage].wait(a_.phase);
+  // This and ReadNextA use predicates, since a branch among the products would serialise them.
+  __device__ static void Release(cutlass::arch::ClusterBarrier& empty, bool wanted) {
+    asm volatile(
+        "{ .reg .pred p; setp.ne.b32 p, %1, 0; @p mbarrier.arrive.shared::cta.b64 _, [%0]; }" ::"r"(
+            cute::cast_smem_ptr_to_uint(&empty)),
+        "r"(int{wanted && Place::Lane() == 0})
+        : "memory");
+  }
+
+  __device__ const float4* PlaceInA(int a, int step) const {
+    const int row = Place::RowOfA() + a;
+    const int chunk = (Place::Lane() % 4 + step % 2 * 4) ^ row % 8;
+    return reinterpret_cast<const float4*>(tiles_.a[a_.stage][step / 2]) + row * 8 + chunk;
+  }
+
+  __device__ void ReadFirstA() {
 #pragma unroll
-    for (int a = 0; a < 2; ++a) {
-      const int row = Place::RowOfA() + a;
-#pragma unroll
-      for (int step = 0; step < kSteps; ++step) {
-        const int chunk = (Place::Lane() % 4 + step % 2 * 4) ^ row % 8;
-        raw_[a][step] =
-            reinterpret_cast<const float4*>(tiles_.a[a_.stage][step / 2])[row * 8 + chunk];
-      }
+    for (int i = 0; i < 2 * kSteps; ++i) {
+      raw_[i / kSteps][i % kSteps] = *PlaceInA(i / kSteps, i % kSteps);
     }
   }
 
-  // Finds the scales for what ReadA read, and frees its stage.
-  __device__ void MeasureA(Accumulator<kTileB>& total) {
+  __device__ void ReadNextA(bool wanted) {
+#pragma unroll
+    for (int i = 0; i < 2 * kSteps; ++i) {
+      float4& to = raw_[i / kSteps][i % kSteps];
+      asm volatile(
+          "{ .reg .pred p; setp.ne.b32 p, %5, 0; @p ld.shared.v4.f32 {%0, %1, %2, %3}, [%4]; }"
+          : "+f"(to.x), "+f"(to.y), "+f"(to.z), "+f"(to.w)
+          : "r"(cute::cast_smem_ptr_to_uint(PlaceInA(i / kSteps, i % kSteps))), "r"(int{wanted})
+          : "memory");
+    }
+  }
+
+  // Measures the block of A that was read last, and frees its stage. No shuffle waits for another,
+  // so that all of them fall within the turn.
+  __device__ QuadLargest MeasureA() {
+    QuadLargest largest;
 #pragma unroll
     for (int a = 0; a < 2; ++a) {
-      const float largest = MaxOverLanes(Largest(raw_[a]), 4);
+      largest.of[a][0] = Largest(raw_[a]);
+#pragma unroll
+      for (int i = 1; i < 4; ++i)
+        largest.of[a][i] = __shfl_xor_sync(kAllLanes, largest.of[a][0], i);
+    }
+    __syncwarp();
+    // An arrival can overtake the warp's own loads, and the copy engine would then overwrite what
+    // they have yet to read. So it depends on them all, through a test that is always true. A proxy
+    // fence would also wait for the last tile's stores. test_machine_code.py checks the order.
+    const bool all_loaded = __float_as_int(largest.of[0][0] + largest.of[1][0]) != -1;
+    Release(tiles_.a_ring.empty[a_.stage], all_loaded);
+    a_.Advance();
+    return largest;
+  }
+
+  __device__ void SetScales(const QuadLargest& quad, Accumulator<kTileB>& total) {
+#pragma unroll
+    for (int a = 0; a < 2; ++a) {
+      const float (&of)[4] = quad.of[a];
+      const float largest = fmaxf(fmaxf(of[0], of[1]), fmaxf(of[2], of[3]));
       scales_[a] = Scale::For(largest);
       total.largest[a] = fmaxf(total.largest[a], largest);
     }
-    __syncwarp();
-    if (Place::Lane() == 0) tiles_.a_ring.empty[a_.stage].arrive();
-    a_.Advance();
   }
 
   __device__ void SplitA(uint32_t (&hi)[kSteps][4], uint32_t (&lo)[kSteps][4]) const {
@@ -231,8 +291,10 @@ class Multiplier {
   }
 
   // The small terms go first, so that only the last four additions truncate a large sum.
+  // `meanwhile` runs once the tensor cores have work.
+  template <typename Meanwhile>
   __device__ void StartProducts(const uint32_t (&hi)[kSteps][4], const uint32_t (&lo)[kSteps][4],
-                                Floats<kTileB / 2>& sums) const {
+                                Floats<kTileB / 2>& sums, Meanwhile meanwhile) const {
     constexpr auto kEach = std::make_index_sequence<kTileB / 2>();
     constexpr int kStepUnits = 32 / 16;  // Descriptors count in 16 bytes.
     const uint64_t b_hi = Describe(tiles_.b[b_.stage][0]);
@@ -243,17 +305,13 @@ class Multiplier {
     for (int step = 0; step < kSteps; ++step) {
       Mma(hi[step], b_lo + step * kStepUnits, sums, step > 0, kEach);
       Mma(lo[step], b_hi + step * kStepUnits, sums, true, kEach);
+      if (step == 0) meanwhile();
     }
 #pragma unroll
     for (int step = 0; step < kSteps; ++step) {
       Mma(hi[step], b_hi + step * kStepUnits, sums, true, kEach);
     }
     cute::warpgroup_commit_batch();
-  }
-
-  __device__ void ReleaseB() {
-    if (Place::Lane() == 0) tiles_.b_ring.empty[b_.stage].arrive();
-    b_.Advance();
   }
 
   __device__ static uint64_t Describe(const void* tile) {
