@@ -34,7 +34,7 @@ class Function(nn.Module):
         self.arguments = nn.ParameterList(parameters)
 
     def forward(self, x: Tensor) -> Tensor:
-        return self.function(x, *self.arguments)
+        return self.function(x, *self.parameters())
 
 
 @cache
