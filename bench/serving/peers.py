@@ -177,7 +177,14 @@ def _torchserve(folder: Path, workers: int) -> Iterator[Loaders]:
     command = ["java", f"-Dmodel_server_home={PEER_PACKAGES}", f"-Djava.io.tmpdir={folder}"]
     command += [f"-Dlog4j.configurationFile={HERE}/peer_servers/torchserve_log.properties"]
     command += ["-cp", f"{PEER_PACKAGES}/ts/frontend/*", "org.pytorch.serve.ModelServer", "-ncs"]
-    command += ["--python", str(PEER_PYTHON), "-f", f"{folder}/config.properties", "-s", str(folder)]
+    command += [
+        "--python",
+        str(PEER_PYTHON),
+        "-f",
+        f"{folder}/config.properties",
+        "-s",
+        str(folder),
+    ]
     with running(command, "Model server started", environment):
         yield _raw_http(folder, f"http://127.0.0.1:{ports[0]}/predictions/mlp")
 

@@ -14,6 +14,7 @@ from pathlib import Path
 import torch
 import tritonclient.grpc
 from torch import Tensor
+from torch.utils.dlpack import from_dlpack
 
 from bench.executor import Executor
 from models import MODELS
@@ -40,7 +41,7 @@ def _region(server: Running, name: str, shape: tuple[int, int]) -> Iterator[Tens
         handle = cuda_shared_memory.create_shared_memory_region(name, size, 0)
         client.register_cuda_shared_memory(name, cuda_shared_memory.get_raw_handle(handle), 0, size)
         try:
-            yield torch.from_dlpack(
+            yield from_dlpack(
                 cuda_shared_memory.as_shared_memory_tensor(handle, "FP32", shape)
             )
         finally:

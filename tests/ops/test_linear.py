@@ -75,7 +75,9 @@ def test_family_at_large_shapes(cuda, shape):
 
 # ViT-B/16's layers at batch 32: many short tiles for each block, and more output than L2 holds.
 @pytest.mark.gpu
-@pytest.mark.parametrize("shape", [(6304, 2304, 768), (6304, 3072, 768), (6304, 768, 3072)], ids=str)
+@pytest.mark.parametrize(
+    "shape", [(6304, 2304, 768), (6304, 3072, 768), (6304, 768, 3072)], ids=str
+)
 def test_calls_in_quick_succession_give_the_same_bits(cuda, shape):
     arguments = operands(*shape)
     first = check_op("linear", *arguments)
