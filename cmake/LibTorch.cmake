@@ -44,4 +44,8 @@ if(FUSESERVE_WITH_CUDA)
   if(EXISTS ${wheel_cuda_lib})
     list(APPEND CMAKE_BUILD_RPATH ${wheel_cuda_lib})
   endif()
+  # Or the linker would check libtorch against a system NCCL or cuDNN, which may be too old.
+  file(GLOB wheel_libs ${FUSESERVE_TORCH_DIR}/../nvidia/*/lib)
+  list(TRANSFORM wheel_libs PREPEND -Wl,-rpath-link,)
+  target_link_libraries(fuseserve::torch INTERFACE ${wheel_libs})
 endif()
