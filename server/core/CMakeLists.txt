@@ -1,3 +1,4 @@
+find_package(simdjson CONFIG REQUIRED GLOBAL)
 find_package(spdlog CONFIG REQUIRED GLOBAL)
 
 # Its headers need only the standard library, so torch code can include them.
@@ -16,3 +17,6 @@ set_source_files_properties(log.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_link_libraries(fuseserve_core PUBLIC Threads::Threads PRIVATE spdlog::spdlog)
 # conda-forge's spdlog needs the libstdc++ beside it, which may be newer than the compiler's.
 target_link_directories(fuseserve_core PUBLIC $<TARGET_FILE_DIR:spdlog::spdlog>)
+
+add_library(fuseserve_json_check STATIC json_check.cc)
+target_link_libraries(fuseserve_json_check PUBLIC fuseserve_core PRIVATE simdjson::simdjson)

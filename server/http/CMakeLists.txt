@@ -1,5 +1,4 @@
 find_package(OpenSSL REQUIRED)
-find_package(simdjson CONFIG REQUIRED)
 find_package(ZLIB REQUIRED)
 find_path(BOOST_INCLUDE_DIR boost/beast/version.hpp REQUIRED)
 
@@ -25,4 +24,4 @@ target_link_libraries(fuseserve_http_tensors
 # The routes.
 add_library(fuseserve_http STATIC control_calls.cc proto_json.cc rest_api.cc)
 target_link_libraries(fuseserve_http
-  PUBLIC fuseserve_http_server fuseserve_service PRIVATE fuseserve_http_tensors)
+  PUBLIC fuseserve_http_server fuseserve_service PRIVATE fuseserve_http_tensors fuseserve_json_check)

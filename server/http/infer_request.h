@@ -10,8 +10,6 @@
 
 namespace fuseserve {
 
-constexpr int kMaxJsonDepth = 100;
-
 // The body of an inference call, in the form that gRPC would have carried.
 struct HttpInferRequest {
   inference::ModelInferRequest message;

@@ -6,6 +6,7 @@
 #include <map>
 
 #include "server/core/elements.h"
+#include "server/core/json_check.h"
 #include "server/core/text.h"
 #include "server/http/json_text.h"
 
@@ -101,13 +102,16 @@ std::string ToJson(const Message& message) {
 
 Status FromJson(const std::string& json, Message& message) {
   if (Trimmed(json).empty()) return {};
+  constexpr std::string_view kRefusal = "the body is not the JSON that this call takes: ";
+  if (const Status checked = CheckJson(json); !checked.ok()) {
+    return InvalidArgument(Cat(kRefusal, checked.message()));
+  }
   google::protobuf::util::JsonParseOptions options;
   options.ignore_unknown_fields = true;
   const auto status = google::protobuf::util::JsonStringToMessage(json, &message, options);
   if (status.ok()) return {};
   constexpr size_t kMaxDetailBytes = 400;
-  return InvalidArgument(Cat("the body is not the JSON that this call takes: ",
-                             std::string(status.message()).substr(0, kMaxDetailBytes)));
+  return InvalidArgument(Cat(kRefusal, std::string(status.message()).substr(0, kMaxDetailBytes)));
 }
 
 }  // namespace fuseserve

@@ -1,5 +1,3 @@
-find_package(simdjson CONFIG REQUIRED)
-
 # The parts that need no torch, so that their tests build in seconds.
 add_library(fuseserve_torch_rules STATIC
   compiled_inputs.cc

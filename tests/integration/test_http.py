@@ -135,7 +135,9 @@ def test_a_bad_body_gets_400_with_its_cause(server, body, headers, fragment):
 
 
 def test_deep_nesting_in_a_control_call(server):
-    assert send(server, "POST", "/v2/repository/models/m/load", '{"a":' + DEEP + "}")[0] == 400
+    reply = send(server, "POST", "/v2/repository/models/m/load", '{"a":' + DEEP + "}")
+    assert reply[0] == 400
+    assert "at most 100 levels of nesting" in str(reply)
 
 
 def test_a_body_past_the_limit_is_refused_whether_or_not_it_is_compressed(server):

@@ -126,6 +126,8 @@ def test_a_load_call_may_bring_a_config_but_no_code(control, root, name):
         control.client.load_model(name, config=json.dumps(config))
     with control.fails("INVALID_ARGUMENT", "config is not valid"):
         control.client.load_model(name, config="{")
+    with control.fails("INVALID_ARGUMENT", "at most 100 levels of nesting"):
+        control.client.load_model(name, config='{"input":' + "[" * 100_000 + "]" * 100_000 + "}")
     assert control.infer(name, ramp(16, 4)).shape == (16, 4)
 
 

@@ -6,6 +6,7 @@
 
 #include <algorithm>
 
+#include "server/core/json_check.h"
 #include "server/core/text.h"
 
 namespace fuseserve {
@@ -90,10 +91,14 @@ Result<inference::ModelConfig> ParseConfigJson(const std::string& json) {
     return InvalidArgument(
         Cat("expected a config of at most ", kMaxConfigBytes, " bytes, got ", json.size()));
   }
+  constexpr std::string_view kRefusal = "the config is not valid: ";
+  if (const Status checked = CheckJson(json); !checked.ok()) {
+    return InvalidArgument(Cat(kRefusal, checked.message()));
+  }
   inference::ModelConfig config;
   const auto status = google::protobuf::util::JsonStringToMessage(json, &config);
   if (status.ok()) return config;
-  return InvalidArgument(Cat("the config is not valid: ", std::string(status.message())));
+  return InvalidArgument(Cat(kRefusal, std::string(status.message())));
 }
 
 }  // namespace fuseserve
