@@ -41,9 +41,7 @@ def _region(server: Running, name: str, shape: tuple[int, int]) -> Iterator[Tens
         handle = cuda_shared_memory.create_shared_memory_region(name, size, 0)
         client.register_cuda_shared_memory(name, cuda_shared_memory.get_raw_handle(handle), 0, size)
         try:
-            yield from_dlpack(
-                cuda_shared_memory.as_shared_memory_tensor(handle, "FP32", shape)
-            )
+            yield from_dlpack(cuda_shared_memory.as_shared_memory_tensor(handle, "FP32", shape))
         finally:
             client.unregister_cuda_shared_memory(name)
             cuda_shared_memory.destroy_shared_memory_region(handle)
