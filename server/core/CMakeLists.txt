@@ -18,5 +18,7 @@ target_link_libraries(fuseserve_core PUBLIC Threads::Threads PRIVATE spdlog::spd
 # conda-forge's spdlog needs the libstdc++ beside it, which may be newer than the compiler's.
 target_link_directories(fuseserve_core PUBLIC $<TARGET_FILE_DIR:spdlog::spdlog>)
 
-add_library(fuseserve_json_check STATIC json_check.cc)
-target_link_libraries(fuseserve_json_check PUBLIC fuseserve_core PRIVATE simdjson::simdjson)
+# Apart from the rest, which needs no Protobuf.
+add_library(fuseserve_parse_json STATIC parse_json.cc)
+target_link_libraries(fuseserve_parse_json
+  PUBLIC fuseserve_core PRIVATE protobuf::libprotobuf simdjson::simdjson)

@@ -24,4 +24,4 @@ target_link_libraries(fuseserve_http_tensors
 # The routes.
 add_library(fuseserve_http STATIC control_calls.cc proto_json.cc rest_api.cc)
 target_link_libraries(fuseserve_http
-  PUBLIC fuseserve_http_server fuseserve_service PRIVATE fuseserve_http_tensors fuseserve_json_check)
+  PUBLIC fuseserve_http_server fuseserve_service PRIVATE fuseserve_http_tensors fuseserve_parse_json)

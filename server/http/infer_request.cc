@@ -6,7 +6,7 @@
 #include <optional>
 
 #include "server/core/elements.h"
-#include "server/core/json_check.h"
+#include "server/core/parse_json.h"
 #include "server/core/request.h"
 #include "server/core/text.h"
 

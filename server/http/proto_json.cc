@@ -1,12 +1,11 @@
 #include "server/http/proto_json.h"
 
 #include <google/protobuf/descriptor.h>
-#include <google/protobuf/util/json_util.h>
 
 #include <map>
 
 #include "server/core/elements.h"
-#include "server/core/json_check.h"
+#include "server/core/parse_json.h"
 #include "server/core/text.h"
 #include "server/http/json_text.h"
 
@@ -102,16 +101,11 @@ std::string ToJson(const Message& message) {
 
 Status FromJson(const std::string& json, Message& message) {
   if (Trimmed(json).empty()) return {};
-  constexpr std::string_view kRefusal = "the body is not the JSON that this call takes: ";
-  if (const Status checked = CheckJson(json); !checked.ok()) {
-    return InvalidArgument(Cat(kRefusal, checked.message()));
-  }
-  google::protobuf::util::JsonParseOptions options;
-  options.ignore_unknown_fields = true;
-  const auto status = google::protobuf::util::JsonStringToMessage(json, &message, options);
+  const Status status = ParseJson(json, UnknownFields::kIgnore, message);
   if (status.ok()) return {};
   constexpr size_t kMaxDetailBytes = 400;
-  return InvalidArgument(Cat(kRefusal, std::string(status.message()).substr(0, kMaxDetailBytes)));
+  return InvalidArgument(Cat("the body is not the JSON that this call takes: ",
+                             status.message().substr(0, kMaxDetailBytes)));
 }
 
 }  // namespace fuseserve

@@ -22,6 +22,6 @@ add_library(fuseserve_repository STATIC
   model_source.cc
   repository.cc)
 target_link_libraries(fuseserve_repository
-  PUBLIC fuseserve_model fuseserve_config_proto PRIVATE fuseserve_json_check OpenSSL::Crypto)
+  PUBLIC fuseserve_model fuseserve_config_proto PRIVATE fuseserve_parse_json OpenSSL::Crypto)
 # It runs only at load, so compile time matters more than its speed.
 target_compile_options(fuseserve_repository PRIVATE -O1)

@@ -2,11 +2,10 @@
 
 #include <google/protobuf/io/tokenizer.h>
 #include <google/protobuf/text_format.h>
-#include <google/protobuf/util/json_util.h>
 
 #include <algorithm>
 
-#include "server/core/json_check.h"
+#include "server/core/parse_json.h"
 #include "server/core/text.h"
 
 namespace fuseserve {
@@ -91,14 +90,10 @@ Result<inference::ModelConfig> ParseConfigJson(const std::string& json) {
     return InvalidArgument(
         Cat("expected a config of at most ", kMaxConfigBytes, " bytes, got ", json.size()));
   }
-  constexpr std::string_view kRefusal = "the config is not valid: ";
-  if (const Status checked = CheckJson(json); !checked.ok()) {
-    return InvalidArgument(Cat(kRefusal, checked.message()));
-  }
   inference::ModelConfig config;
-  const auto status = google::protobuf::util::JsonStringToMessage(json, &config);
+  const Status status = ParseJson(json, UnknownFields::kRefuse, config);
   if (status.ok()) return config;
-  return InvalidArgument(Cat(kRefusal, std::string(status.message())));
+  return InvalidArgument(Cat("the config is not valid: ", status.message()));
 }
 
 }  // namespace fuseserve
