@@ -7,11 +7,9 @@ Run it from the project's root: python -m bench.models_optimised
 
 import argparse
 import gc
-import statistics
 import tempfile
-import time
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Literal
 
@@ -19,34 +17,15 @@ import torch
 
 from bench.architectures import ARCHITECTURES
 from bench.executor import Executor, take_log
+from bench.timing import Call, median_milliseconds
 from models import MODELS, load_ops
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-# Enough for the JIT to finish optimising and for a CUDA graph to be captured.
-WARM_RUNS = 6
-ROUNDS = 5
-
-Call = Callable[[], object]
 
 
 def wait() -> None:
     if DEVICE == "cuda":
         torch.cuda.synchronize()
-
-
-def median_milliseconds(calls: Sequence[Call], seconds: float) -> list[float]:
-    """The calls take turns, so that they share any drift in the clocks."""
-    for call in calls:
-        for _ in range(WARM_RUNS):
-            call()
-    times: list[list[float]] = [[] for _ in calls]
-    for _ in range(ROUNDS):
-        for call, own in zip(calls, times, strict=True):
-            end = time.perf_counter() + seconds / ROUNDS
-            while (start := time.perf_counter()) < end:
-                call()
-                own.append(time.perf_counter() - start)
-    return [1000 * statistics.median(own) for own in times]
 
 
 def print_kernels(title: str, call: Call, runs: int = 3) -> None:

@@ -6,14 +6,13 @@ Everything runs on loopback, stops by itself, and has its replies checked.
 import argparse
 import importlib
 import json
-import os
 import tempfile
 import warnings
 from pathlib import Path
 
 import torch
 
-from .harness import DEVICE
+from .harness import CORES, DEVICE
 
 PARTS = ("transport", "bert", "shared_memory", "scaling", "peers")
 
@@ -25,7 +24,7 @@ def main() -> None:
     parser.add_argument("--json", type=Path, help="write the curves here, for bench.serving.plot")
     args = parser.parse_args()
     warnings.simplefilter("ignore")
-    machine = f"{len(os.sched_getaffinity(0))} cores"
+    machine = f"{CORES} cores"
     if DEVICE == "cuda":
         machine = f"{torch.cuda.get_device_name()}, {machine}"
     curves = {}

@@ -1,6 +1,5 @@
 """BERT-base at 128 tokens, a row a request: latency against throughput, and then overload."""
 
-import copy
 from pathlib import Path
 
 import numpy as np
@@ -44,7 +43,7 @@ def _export(folder: Path) -> list[str]:
     write_model(folder / "models" / "bert", traced, CONFIG)
     for name, x in inputs.items():
         np.save(folder / f"{name}.npy", x.cpu())
-    np.save(folder / "exact.npy", copy.deepcopy(module).double()(**inputs).cpu())
+    np.save(folder / "exact.npy", module.double()(**inputs).cpu())
     return [
         f"--expect={folder}/exact.npy",
         *(f"--input={name}={folder}/{name}.npy" for name in inputs),

@@ -1,6 +1,7 @@
 """Starts servers on loopback, and loads them with fuseserve-client."""
 
 import json
+import os
 import re
 import subprocess
 import tempfile
@@ -16,6 +17,7 @@ import torch
 from models import ops_library_path
 
 BIN = ops_library_path().parents[1] / "bin"
+CORES = len(os.sched_getaffinity(0))
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 START_SECONDS = 300
 # Our server with what it adds to libtorch turned off, in place of Triton's PyTorch backend.
@@ -66,14 +68,24 @@ def fuseserve(repository: Path, *flags: str) -> Iterator[Running]:
         yield server
 
 
-def load(address: str, model: str, seconds: float, *options: str, in_flight: int) -> Report:
+def load(
+    address: str,
+    model: str,
+    seconds: float,
+    *options: str,
+    in_flight: int,
+    connections: int | None = None,
+) -> Report:
     """The client's JSON report. A wrong reply raises."""
     command = [str(BIN / "fuseserve-client"), "-u", address, "load", model, "--json", *options]
     command += [f"--concurrency={in_flight}", "--warmup=0.3", f"--duration={seconds}"]
-    if not any(option.startswith("--connections") for option in options):
-        command.append(f"--connections={min(in_flight, 8)}")
+    command.append(f"--connections={connections or min(in_flight, 8)}")
     report: Report = json.loads(subprocess.check_output(command))
     return report
+
+
+def rate_and_median(report: Report) -> str:
+    return f"{report['requests_per_second']:,.0f}; {report['latency_us']['p50']:,.0f}"
 
 
 def print_header(*titles: str) -> None:

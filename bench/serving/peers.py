@@ -22,14 +22,22 @@ import torch
 from bench.architectures import features, small_mlp
 from models.repository import write_model
 
-from .harness import Report, fuseserve, load, print_header, print_row, running
+from .harness import (
+    CORES,
+    Report,
+    fuseserve,
+    load,
+    print_header,
+    print_row,
+    rate_and_median,
+    running,
+)
 from .peer_servers.model import INPUT_WIDTH, MAX_BATCH_SIZE
 
 HERE = Path(__file__).parent
 PEERS = Path(os.environ.get("FUSESERVE_PEERS", "peers")).absolute()
 PEER_PYTHON = PEERS / "bin" / "python"
 PEER_PACKAGES = Path(sysconfig.get_path("purelib", "venv", {"base": PEERS}))
-CORES = len(os.sched_getaffinity(0))
 WORKERS = (1, 2) if CORES < 8 else (1, 4)
 IN_FLIGHT = (1, 4, 16, 64)
 CONFIG = f"""
@@ -213,11 +221,7 @@ def run(folder: Path, seconds: float) -> dict[str, list[Report]]:
                     loader(2 * seconds, max(IN_FLIGHT))  # For the JIT compilers, Java's too.
                     curve = [loader(seconds, in_flight) for in_flight in IN_FLIGHT]
                     title = f"{name}, {transport}"
-                    cells = [
-                        f"{r['requests_per_second']:,.0f}; {r['latency_us']['p50']:,.0f}"
-                        for r in curve
-                    ]
-                    print_row(title, workers, *cells)
+                    print_row(title, workers, *map(rate_and_median, curve))
                     best[title] = max(
                         best.get(title, curve), curve, key=lambda c: c[-1]["requests_per_second"]
                     )

@@ -19,10 +19,17 @@ def _start(folder: Path, models: int) -> Cost:
 
 
 def _request(folder: Path, seconds: float, width: int, connections: int) -> Cost:
-    options = [*row_options(folder, width), f"--connections={connections}"]
+    options = row_options(folder, width)
     with fuseserve(folder / "models-1") as server:
         before = server.megabytes()
-        report = load(server.address(), "relu0", seconds, *options, in_flight=connections)
+        report = load(
+            server.address(),
+            "relu0",
+            seconds,
+            *options,
+            in_flight=connections,
+            connections=connections,
+        )
         return report["latency_us"]["mean"] / 1e6, server.megabytes() - before
 
 

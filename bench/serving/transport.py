@@ -1,16 +1,24 @@
 """A trivial model beside a bare gRPC echo: what the server adds to its transport."""
 
-import os
-import statistics
-import time
 from contextlib import ExitStack
 from pathlib import Path
 
 import torch
 
 from bench.executor import Executor
+from bench.timing import median_milliseconds
 
-from .harness import BIN, DEVICE, fuseserve, load, print_header, print_row, running
+from .harness import (
+    BIN,
+    CORES,
+    DEVICE,
+    fuseserve,
+    load,
+    print_header,
+    print_row,
+    rate_and_median,
+    running,
+)
 from .relu import row_options, write_relu
 
 # Float32 values in a row, and requests in flight.
@@ -26,18 +34,13 @@ def _model_microseconds(path: Path, device: str) -> float:
     """One small row through the executor, from host memory to host memory."""
     x = torch.rand(1, CASES[0][0])
     executor = Executor(path, {"x": x}, 64, device)
-    times = []
-    for _ in range(2000):
-        start = time.perf_counter()
-        executor(x)
-        times.append(time.perf_counter() - start)
-    return 1e6 * statistics.median(times)
+    return 1000 * median_milliseconds([lambda: executor(x)], seconds=0.1)[0]
 
 
 def run(folder: Path, seconds: float) -> None:
     devices = sorted({"cpu", DEVICE})
     with ExitStack() as stack:
-        queues = max(len(os.sched_getaffinity(0)) // 2, 1)
+        queues = max(CORES // 2, 1)
         servers = {
             "echo, callback": _start_echo(stack, "callback"),
             "echo, queue": _start_echo(stack, "queue", queues),
@@ -56,9 +59,7 @@ def run(folder: Path, seconds: float) -> None:
             ]
             ceiling = max(report["requests_per_second"] for report in reports[:2])
             cells = [
-                f"{r['requests_per_second']:,.0f}; {r['latency_us']['p50']:,.0f}; "
-                f"{r['requests_per_second'] / ceiling:.0%}"
-                for r in reports
+                f"{rate_and_median(r)}; {r['requests_per_second'] / ceiling:.0%}" for r in reports
             ]
             print_row(4 * width, in_flight, *cells)
     for device in devices:

@@ -83,6 +83,7 @@ struct Results {
   __device__ bool Has(int pair, int which = 0) const {
     return Row(pair) < rows && Feature(pair) + which < features;
   }
+  // Row * features + Feature, written so that the pairs share one base.
   __device__ int64_t Offset(int pair) const {
     return int64_t{Row(0)} * features + Feature(0) + int64_t{Row(pair) - Row(0)} * features +
            (Feature(pair) - Feature(0));
