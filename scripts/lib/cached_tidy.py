@@ -22,6 +22,10 @@ KEEP_UNUSED_SECONDS = 30 * 24 * 3600
 # The compile commands are g++'s, and clang need not know each of its warnings.
 TIDY = ["clang-tidy", "--quiet", "--extra-arg=-Wno-unknown-warning-option"]
 SETTINGS = ROOT / ".clang-tidy"
+# These checks ignore included files, which a unit's members are. So a member that has a
+# using-declaration or a namespace alias is also checked by itself.
+MAIN_FILE_CHECKS = "--checks=-*,misc-unused-alias-decls,misc-unused-using-decls"
+NEEDS_MAIN_FILE_CHECKS = re.compile(r"\busing [\w:]+[;,]|\bnamespace \w+ =")
 
 
 @dataclass(frozen=True)
@@ -45,11 +49,15 @@ class Unit:
         names = re.findall(r'#include "(.*)"', self.source.read_text())
         return [(ROOT / name).resolve() for name in names]
 
+    @property
+    def compiler_and_flags(self) -> list[str]:
+        """CMake's command ends with -o OBJECT -c SOURCE."""
+        return self.command[: self.command.index("-o")]
+
     @functools.cached_property
     def inputs(self) -> list[Path] | None:
         """The source and all that it includes, or None if it does not preprocess."""
-        output = self.command.index("-o")
-        command = [*self.command[:output], *self.command[output + 2 :], "-M"]
+        command = [*self.compiler_and_flags, "-M", str(self.source)]
         result = subprocess.run(command, cwd=self.directory, capture_output=True, text=True)
         if result.returncode != 0:
             return None
@@ -68,7 +76,8 @@ class Checker:
         self._cache_dir = cache_dir
         version = subprocess.check_output([TIDY[0], "--version"], text=True)
         # Other lines of the version text name the host's CPU.
-        self._tool = [*TIDY, *(line for line in version.splitlines() if "version" in line)]
+        self._tool = [*TIDY, MAIN_FILE_CHECKS]
+        self._tool += [line for line in version.splitlines() if "version" in line]
 
     def _stamp(self, unit: Unit) -> Path | None:
         if unit.inputs is None:
@@ -77,21 +86,27 @@ class Checker:
         key = key.replace(str(self._build_dir), "<build>").replace(str(ROOT), "<root>")
         return self._cache_dir / hashlib.sha256(key.encode()).hexdigest()
 
+    def _failures(self, unit: Unit) -> list[str]:
+        """What each run of clang-tidy that failed has printed."""
+        runs = [[f"-p={self._build_dir}", str(unit.source)]]
+        runs += [
+            [MAIN_FILE_CHECKS, str(member), "--", *unit.compiler_and_flags[1:]]
+            for member in unit.members
+            if member != unit.source and NEEDS_MAIN_FILE_CHECKS.search(member.read_text())
+        ]
+        tidy = [*TIDY, f"--config-file={SETTINGS}"]
+        results = [subprocess.run([*tidy, *run], capture_output=True, text=True) for run in runs]
+        return [result.stdout + result.stderr for result in results if result.returncode != 0]
+
     def check(self, unit: Unit) -> bool:
         stamp = self._stamp(unit)
         if stamp is None or not stamp.exists():
             start = time.monotonic()
-            command = [
-                *TIDY,
-                f"--config-file={SETTINGS}",
-                f"-p={self._build_dir}",
-                str(unit.source),
-            ]
-            result = subprocess.run(command, capture_output=True, text=True)
+            failures = self._failures(unit)
             names = " ".join(str(member.relative_to(ROOT)) for member in unit.members)
             print(f"clang-tidy {names}: {time.monotonic() - start:.0f} s")
-            if result.returncode != 0:
-                print(result.stdout + result.stderr)
+            if failures:
+                print(*failures, sep="\n")
                 return False
         if stamp is not None:
             stamp.touch()
