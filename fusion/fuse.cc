@@ -31,7 +31,10 @@ namespace {
 struct Pass {
   std::string_view name;  // Configs hold these.
   void (*run)(Context& context);
+  bool is_for_convolutions = false;
 };
+
+constexpr bool kForConvolutions = true;
 
 // clang-format off
 constexpr std::array kPasses = {
@@ -39,7 +42,7 @@ constexpr std::array kPasses = {
     Pass{"in_place", passes::RemoveInPlaceOps},
     Pass{"simplify", simplify::Simplify},
     Pass{"masks", simplify::SimplifyMasks},
-    Pass{"patches", rules::TurnPatchesIntoProducts},
+    Pass{"patches", rules::TurnPatchesIntoProducts, kForConvolutions},
     Pass{"activations", rules::FuseActivations},
     Pass{"logsumexp", rules::FuseLogsumexpHeads},
     Pass{"linear_forms", rules::NormaliseLinearLayers},
@@ -49,13 +52,13 @@ constexpr std::array kPasses = {
     Pass{"norms", rules::FuseNorms},
     Pass{"gates", rules::FuseGates},
     Pass{"linear", rules::FuseLinearLayers},
-    Pass{"convolution", rules::FuseConvolutions},
+    Pass{"convolution", rules::FuseConvolutions, kForConvolutions},
     Pass{"elementwise", rules::FuseElementwise},
     Pass{"simplify", simplify::Simplify},
     Pass{"siblings", passes::MergeSiblingLinears},
     Pass{"mask_summaries", rules::SummariseMasks},
     Pass{"half_norms", passes::LowerNormResults},
-    Pass{"contiguous_weights", rules::MakeWeightsContiguous},
+    Pass{"contiguous_weights", rules::MakeWeightsContiguous, kForConvolutions},
     Pass{"gemm_weights", passes::PrepareGemmWeights},
     Pass{"half_weights", passes::ConvertWeights},
 };
@@ -85,6 +88,14 @@ void AddOnce(std::string_view name, std::vector<std::string>& names) {
 std::vector<std::string> PassNames() {
   std::vector<std::string> names;
   for (const Pass& pass : kPasses) AddOnce(pass.name, names);
+  return names;
+}
+
+std::vector<std::string> ConvolutionPassNames() {
+  std::vector<std::string> names;
+  for (const Pass& pass : kPasses) {
+    if (pass.is_for_convolutions) AddOnce(pass.name, names);
+  }
   return names;
 }
 

@@ -16,6 +16,9 @@ namespace fuseserve::fusion {
 // In the order in which they run. Any of them can be left out.
 std::vector<std::string> PassNames();
 
+// Those that set out to give a convolution another kernel or other operands.
+std::vector<std::string> ConvolutionPassNames();
+
 // Rewrites a frozen graph in place to call the fuseserve ops, which must be loaded.
 //
 // The graph keeps its meaning for inputs of every shape. Where an input's type states its rank or

@@ -118,7 +118,10 @@ bool ChangesConvolutions(const Runnable& frozen, const Runnable& rewritten) {
 }
 
 PassSet ConvolutionPasses() {
-  return {std::string(kFoldPass), "patches", "convolution", "contiguous_weights"};
+  const std::vector<std::string> names = fusion::ConvolutionPassNames();
+  PassSet passes(names.begin(), names.end());
+  passes.emplace(kFoldPass);
+  return passes;
 }
 
 }  // namespace fuseserve::backend::graph
