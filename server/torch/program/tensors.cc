@@ -93,8 +93,9 @@ Inputs CopyInputs(const Inputs& inputs, const ProgramTraits& traits, c10::Device
       continue;
     }
     const at::Tensor& tensor = inputs[i].toTensor();
-    copies.emplace_back(tensor.to(tensor.options().device(traits.on_host[i] ? c10::kCPU : device),
-                                  /*non_blocking=*/false, /*copy=*/true));
+    const c10::Device place = traits.on_host[i] ? c10::kCPU : device;
+    copies.emplace_back(tensor.to(tensor.options().device(place),
+                                  /*non_blocking=*/place.is_cuda(), /*copy=*/true));
   }
   return copies;
 }

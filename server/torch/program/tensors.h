@@ -20,7 +20,8 @@ c10::Device TorchDevice(Device device);
 c10::IValue GatherOnHost(const BatchTensor& input);
 Inputs GatherOnHost(const Batch& batch);
 
-// Copies that a model may write to, on `device` unless they stay on the host.
+// Copies that a model may write to, on `device` unless they stay on the host. Those on a GPU are
+// ready only for work on the current stream.
 Inputs CopyInputs(const Inputs& inputs, const ProgramTraits& traits, c10::Device device);
 
 // The same inputs with their first dimension cut or repeated to `rows`.

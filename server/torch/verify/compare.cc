@@ -1,6 +1,7 @@
 #include "server/torch/verify/compare.h"
 
 #include <ATen/core/Tensor.h>
+#include <ATen/ops/stack.h>
 
 #include <algorithm>
 #include <cmath>
@@ -21,6 +22,8 @@ constexpr double kInfinity = std::numeric_limits<double>::infinity();
 constexpr int64_t kChunkElements = 1 << 22;
 // A small output may be a constant that a faulty run goes on to change.
 constexpr int64_t kMaxCopiedElements = 1 << 22;
+// Up to this size, one copy to the host is sooner done than the waits for a GPU's answers.
+constexpr int64_t kMaxHostElements = 1 << 13;
 constexpr int64_t kFewElements = 16;
 constexpr double kTypicalShare = 0.5;
 constexpr double kMaxTieShare = 0.25;
@@ -37,9 +40,12 @@ Difference CompareReals(const at::Tensor& expected, const at::Tensor& actual,
     const at::Tensor b = actual.slice(0, start, start + kChunkElements).to(at::kDouble);
     const at::Tensor same = a.eq(b).logical_or(a.isnan().logical_and(b.isnan()));
     const at::Tensor error = a.sub(b).masked_fill(same, 0);
-    error_squares += error.square().sum().item<double>();
-    expected_squares += a.nan_to_num(0, 0, 0).square().sum().item<double>();
-    largest = std::max(largest, error.abs().max().item<double>());
+    const at::Tensor figures =
+        at::stack({error.square().sum(), a.nan_to_num(0, 0, 0).square().sum(), error.abs().max()})
+            .cpu();
+    error_squares += figures[0].item<double>();
+    expected_squares += figures[1].item<double>();
+    largest = std::max(largest, figures[2].item<double>());
   }
   if (!std::isfinite(error_squares)) return Unequal();
   expected_squares =
@@ -71,6 +77,11 @@ Difference CompareLeaves(const c10::IValue& expected, const c10::IValue& actual,
   if (a.scalar_type() != b.scalar_type() || a.sizes() != b.sizes()) return Unequal();
   a = Dense(a);
   b = Dense(b).to(a.device());
+  if (!a.is_cpu() && a.numel() <= kMaxHostElements) {
+    const at::Tensor both = at::stack({a, b}).cpu();
+    a = both[0];
+    b = both[1];
+  }
   if (a.equal(b)) return {};
   if (leeway.tie_share > 0 && IsWhole(a) && IsWhole(b) &&
       a.ne(b).sum().item<double>() <=
@@ -168,12 +179,15 @@ Difference Compare(const Observation& expected, const Observation& actual,
 }
 
 bool HasNan(const Observation& observation) {
-  const auto has_nan = [](const c10::IValue& value) {
-    return value.isTensor() && value.toTensor().is_floating_point() &&
-           Dense(value.toTensor()).isnan().any().item<bool>();
+  at::Tensor found;
+  const auto look_in = [&](const c10::IValue& value) {
+    if (!value.isTensor() || !value.toTensor().is_floating_point()) return;
+    const at::Tensor any = Dense(value.toTensor()).isnan().any();
+    found = found.defined() ? found.logical_or(any.to(found.device())) : any;
   };
-  return std::ranges::any_of(observation.outputs, has_nan, &Output::value) ||
-         std::ranges::any_of(observation.probes, has_nan, &Probe::value);
+  std::ranges::for_each(observation.outputs, look_in, &Output::value);
+  std::ranges::for_each(observation.probes, look_in, &Probe::value);
+  return found.defined() && found.item<bool>();
 }
 
 }  // namespace fuseserve::backend::verify

@@ -3,6 +3,9 @@
 #include <ATen/ops/cat.h>
 #include <ATen/ops/full.h>
 
+#include <map>
+#include <string>
+
 namespace fuseserve::backend::verify {
 namespace {
 
@@ -21,9 +24,11 @@ WeightWatch::WeightWatch(std::vector<at::Tensor> weights) : weights_(std::move(w
 bool WeightWatch::SawChange() const { return !Fingerprint().equal(fingerprint_); }
 
 at::Tensor WeightWatch::Fingerprint() const {
-  std::vector<at::Tensor> parts;
+  // Each device's parts are joined there, so that it is waited for only once.
+  std::map<std::string, std::vector<at::Tensor>> of_device;
   const auto add = [&](const at::Tensor& part) {
-    parts.push_back(part.clone(at::MemoryFormat::Contiguous).cpu().view(at::kByte));
+    of_device[part.device().str()].push_back(
+        part.clone(at::MemoryFormat::Contiguous).view(at::kByte));
   };
   int64_t versions = 0;
   for (const at::Tensor& weight : weights_) {
@@ -35,7 +40,10 @@ at::Tensor WeightWatch::Fingerprint() const {
     }
   }
   add(at::full({1}, versions, at::kLong));
-  return at::cat(parts);
+  std::vector<at::Tensor> joined;
+  joined.reserve(of_device.size());
+  for (const auto& [device, parts] : of_device) joined.push_back(at::cat(parts).cpu());
+  return at::cat(joined);
 }
 
 }  // namespace fuseserve::backend::verify
