@@ -61,6 +61,7 @@ add_library(fuseserve_torch_graph STATIC
   graph/markers.cc
   graph/normalise.cc
   graph/own_state.cc
+  graph/retarget.cc
   graph/rewrite.cc
   graph/run_scope.cc
   graph/writes.cc)

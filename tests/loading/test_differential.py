@@ -17,6 +17,14 @@ COUNT = int(os.environ.get("FUSESERVE_TEST_PROGRAMS", 240))
 ROWS = [1, 4, 2, 4, 4, 4, 3, 4]
 
 
+def on_host(tensors, device):
+    """Copies. It waits only once, which is slow on a GPU that processes share."""
+    copies = [x.to("cpu", copy=True, non_blocking=True) for x in tensors]
+    if device == "cuda":
+        torch.cuda.synchronize()
+    return copies
+
+
 def check(program, folder, device):
     reference = program.build(folder)
     path, example = folder / "model.pt", program.request(3)
@@ -33,13 +41,14 @@ def check(program, folder, device):
     executor = Executor(path, signature, device=device, open_dims=[0])
 
     for rows in ROWS:
-        request = [x.to(device) for x in program.request(rows)]
-        untouched = [x.clone() for x in request]
+        sent = program.request(rows)
+        request = [x.to(device, copy=True, non_blocking=True) for x in sent]
         with torch.jit.optimized_execution(False):
-            expected = [y.clone() for y in reference(*(x.clone() for x in request))]
-        scale = max(y.abs().max().item() for y in expected)
-        torch.testing.assert_close(executor(*request), expected, rtol=1e-4, atol=1e-5 * (1 + scale))
-        torch.testing.assert_close(request, untouched, rtol=0, atol=0)
+            expected = on_host(reference(*(x.clone() for x in request)), device)
+        *actual, x, y, n = on_host([*executor(*request), *request], device)
+        scale = max(one.abs().max().item() for one in expected)
+        torch.testing.assert_close(actual, expected, rtol=1e-4, atol=1e-5 * (1 + scale))
+        torch.testing.assert_close((x, y, n), sent, rtol=0, atol=0)
     # The check at load would hide a wrong pass by leaving it out.
     assert "left out" not in executor.outcome and "another result" not in executor.outcome
     assert executor.outcome.startswith("optimised") or signature is None, executor.outcome
