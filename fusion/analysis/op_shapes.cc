@@ -427,6 +427,7 @@ class ShapeRule {
       return with(In(0), "residual");
     }
     if (Is(node_, {"fuseserve::_max_pool"})) return WithLast(In(0), 2, {kOpen, kOpen});
+    if (Is(node_, {"fuseserve::_global_pool"})) return WithLast(In(0), 2, {1, 1});
     if (Is(node_, {"fuseserve::_rotary"})) return Broadcast(In(0), WithLast(In(1), 1, {1}));
     if (!Is(node_, {"fuseserve::_attention"})) return {};
     const Shape q = In(0);

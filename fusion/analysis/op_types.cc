@@ -190,6 +190,7 @@ bool KeepsType(const Node* node, Shapes& shapes) {
                    "fuseserve::softplus",
                    "fuseserve::_rotary",
                    "fuseserve::_max_pool",
+                   "fuseserve::_global_pool",
                    "fuseserve::_group_norm"});
 }
 

@@ -125,8 +125,7 @@ at::Tensor LaidOut(const Convolution& layer) {
   if (!weight.is_cuda()) {
     return weight.dim() == 4 ? weight.contiguous(at::MemoryFormat::ChannelsLast) : weight;
   }
-  const int64_t innermost =
-      layer.groups > 1 && layer.groups == weight.size(0) && weight.size(1) == 1 ? 0 : 1;
+  const int64_t innermost = layer.groups > 1 && weight.size(1) == 1 ? 0 : 1;
   return weight.movedim(innermost, -1).contiguous().movedim(-1, innermost);
 }
 
@@ -209,6 +208,12 @@ std::optional<Call> MaxPool(Match& match) {
   }
   return Call{"fuseserve::_max_pool",
               {node->input(0), c10::IValue(window), c10::IValue(stride), c10::IValue(padding)}};
+}
+
+std::optional<Call> GlobalPool(Match& match) {
+  if (PerDimension(match.head(), "output_size", 2, match.shapes()) != Ints{1, 1})
+    return std::nullopt;
+  return Call{"fuseserve::_global_pool", {match.head()->input(0)}};
 }
 
 std::optional<Call> GroupNorm(Match& match) {
@@ -297,6 +302,7 @@ void FuseConvolutions(Context& context) {
   Apply(context, {kConvolution}, SharedBias);
   Apply(context, kConvolutions, ConvolutionRelu);
   Apply(context, {"aten::max_pool2d"}, MaxPool);
+  Apply(context, {"aten::adaptive_avg_pool2d"}, GlobalPool);
   Apply(context, {"aten::group_norm"}, GroupNorm);
 }
 

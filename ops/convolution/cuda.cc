@@ -2,31 +2,21 @@
 #include <ATen/ops/convolution.h>
 #include <ATen/ops/empty.h>
 
-#include <array>
-#include <limits>
-
 #include "ops/common/cuda_glue.h"
 #include "ops/common/internal_op.h"
+#include "ops/convolution/cuda_windows.h"
 #include "ops/convolution/cudnn_relu.h"
-#include "ops/convolution/kernel.h"
 #include "ops/convolution/op.h"
 
 namespace fuseserve::ops::convolution {
 namespace {
 
-using Pair = std::array<int64_t, 2>;
-
-constexpr int64_t kMaxElements = std::numeric_limits<int>::max();
 constexpr int64_t kLongWindow = 64;
 constexpr int64_t kWholeGroup = 64;
 
 // A 1-D tensor becomes an image of one row.
 at::Tensor AsImage(const at::Tensor& tensor) {
   return tensor.dim() == 3 ? tensor.unsqueeze(2) : tensor;
-}
-
-Pair AsPair(at::IntArrayRef values, int64_t for_one_row) {
-  return {values.size() == 2 ? values.front() : for_one_row, values.back()};
 }
 
 // Dense, aligned and of `type`, with the channels last. The strides are spelt out, because ATen
@@ -39,34 +29,6 @@ at::Tensor ChannelsLast(const at::Tensor& image, at::ScalarType type) {
                 .copy_(image);
   }
   return dense.as_strided(image.sizes(), c10::get_channels_last_strides_2d(image.sizes()));
-}
-
-// How the windows cover x, unless the kernels cannot take that or ATen would refuse it.
-std::optional<Windows> WindowsOn(const at::Tensor& x, Pair window, Pair stride, Pair padding) {
-  std::array<Slide, 2> slides{};
-  for (int dim = 0; dim < 2; ++dim) {
-    const int64_t size = x.size(dim + 2);
-    const int64_t room = size + (2 * padding[dim]) - window[dim];
-    if (window[dim] < 1 || stride[dim] < 1 || padding[dim] < 0 || room < 0 ||
-        std::max(room + window[dim], stride[dim]) > kMaxElements / 8) {
-      return std::nullopt;
-    }
-    slides[dim] = {.in = static_cast<int>(size),
-                   .out = static_cast<int>((room / stride[dim]) + 1),
-                   .window = static_cast<int>(window[dim]),
-                   .stride = static_cast<int>(stride[dim]),
-                   .padding = static_cast<int>(padding[dim])};
-  }
-  if (x.size(1) % kChannelGroup != 0 || x.numel() > kMaxElements ||
-      x.size(0) * x.size(1) * slides[0].out > kMaxElements / slides[1].out) {
-    return std::nullopt;
-  }
-  return Windows{x.const_data_ptr(), static_cast<int>(x.size(0)), slides[0], slides[1]};
-}
-
-at::Tensor EmptyImage(const at::Tensor& x, const Windows& windows) {
-  return at::empty({x.size(0), x.size(1), windows.rows.out, windows.columns.out}, x.options(),
-                   at::MemoryFormat::ChannelsLast);
 }
 
 // One call, as a 2-D convolution on channels-last tensors of one type.
@@ -116,14 +78,25 @@ class ImageConvolution {
             .channels = static_cast<int>(y.size(1))};
   }
 
+  // For a depthwise layer with several filters for each channel. cuDNN is slower than this copy.
+  [[nodiscard]] at::Tensor WithEachChannel(int64_t times) const {
+    const at::Tensor repeated = x_.movedim(1, -1).unsqueeze(-1).expand({-1, -1, -1, -1, times});
+    return ChannelsLast(repeated.flatten(-2).movedim(-1, 1), x_.scalar_type());
+  }
+
   [[nodiscard]] at::Tensor Depthwise() const {
-    if (call_.groups != x_.size(1) || weight_.size(0) != x_.size(1) || dilation_ != Pair{1, 1})
+    const int64_t channels = weight_.size(0);
+    if (call_.groups != x_.size(1) || channels % call_.groups != 0 || call_.groups == 1 ||
+        channels % kChannelGroup != 0 || weight_.numel() > kMaxElements) {
       return {};
-    const auto windows = WindowsOn(x_, {weight_.size(2), weight_.size(3)}, stride_, padding_);
-    if (!windows || !HasDepthwiseKernel(windows->columns)) return {};
+    }
+    const at::Tensor x = channels == call_.groups ? x_ : WithEachChannel(channels / call_.groups);
+    const auto windows =
+        WindowsOn(x, {weight_.size(2), weight_.size(3)}, stride_, padding_, dilation_);
+    if (!windows) return {};
     at::Tensor taps = weight_.permute({1, 2, 3, 0}).contiguous();
     if (!IsAligned(taps.const_data_ptr())) taps = taps.clone();
-    const at::Tensor y = EmptyImage(x_, *windows);
+    const at::Tensor y = EmptyImage(x, *windows);
     C10_CUDA_CHECK(LaunchDepthwise(*windows, taps.const_data_ptr(), OutputTo(y), CurrentStream()));
     return y;
   }
@@ -230,70 +203,8 @@ at::Tensor ConvolutionCuda(const Call& call) {
   return ImageConvolution(call, type).Run();
 }
 
-// ATen's kernel also writes the index of each maximum, in 64 bits.
-at::Tensor MaxPoolCuda(const at::Tensor& x, at::IntArrayRef window, at::IntArrayRef stride,
-                       at::IntArrayRef padding) {
-  const std::optional<DType> type = KernelType(x);
-  const bool suits = type && x.dim() == 4 && x.numel() > 0 && IsAligned(x.const_data_ptr()) &&
-                     x.is_contiguous(at::MemoryFormat::ChannelsLast) && window.size() == 2 &&
-                     stride.size() == 2 && padding.size() == 2 && 2 * padding[0] <= window[0] &&
-                     2 * padding[1] <= window[1];
-  const auto windows =
-      suits ? WindowsOn(x, AsPair(window, 1), AsPair(stride, 1), AsPair(padding, 0)) : std::nullopt;
-  if (!type || !windows) return StockMaxPool(x, window, stride, padding);
-  const c10::cuda::CUDAGuard guard(x.device());
-  const at::Tensor y = EmptyImage(x, *windows);
-  C10_CUDA_CHECK(LaunchMaxPool(
-      *windows, {*type, y.mutable_data_ptr(), nullptr, nullptr, {}, static_cast<int>(x.size(1))},
-      CurrentStream()));
-  return y;
-}
-
-// ATen's would first copy x to have its channels first.
-at::Tensor GroupNormCuda(const at::Tensor& x, int64_t groups,
-                         const std::optional<at::Tensor>& weight,
-                         const std::optional<at::Tensor>& bias, double eps,
-                         std::string_view activation, double slope) {
-  const auto is_vector = [&](const std::optional<at::Tensor>& tensor) {
-    return !tensor || (tensor->device() == x.device() && tensor->scalar_type() == at::kFloat &&
-                       tensor->sizes() == x.sizes().slice(1, 1) && tensor->is_contiguous() &&
-                       IsAligned(tensor->const_data_ptr()));
-  };
-  const std::optional<DType> type = KernelType(x);
-  if (!type || x.dim() < 3 || x.numel() == 0 || x.numel() > kMaxElements ||
-      !x.movedim(1, -1).is_contiguous() || !IsAligned(x.const_data_ptr()) || groups < 1 ||
-      x.size(1) % groups != 0 || x.size(1) % kChannelGroup != 0 || !is_vector(weight) ||
-      !is_vector(bias)) {
-    return StockGroupNorm(x, groups, weight, bias, eps, activation, slope);
-  }
-  const c10::cuda::CUDAGuard guard(x.device());
-  const int64_t pixels = x.numel() / x.size(0) / x.size(1);
-  const at::Tensor y = at::empty(x.movedim(1, -1).sizes(), x.options());
-  const at::Tensor scratch = at::empty({x.size(0), 1 + CeilDiv(pixels, kChunkPixels), 2, x.size(1)},
-                                       x.options().dtype(at::kFloat));
-  C10_CUDA_CHECK(LaunchGroupNorm({.type = *type,
-                                  .x = x.const_data_ptr(),
-                                  .y = y.mutable_data_ptr(),
-                                  .weight = weight ? weight->const_data_ptr<float>() : nullptr,
-                                  .bias = bias ? bias->const_data_ptr<float>() : nullptr,
-                                  .scratch = scratch.mutable_data_ptr<float>(),
-                                  .batch = static_cast<int>(x.size(0)),
-                                  .pixels = static_cast<int>(pixels),
-                                  .channels = static_cast<int>(x.size(1)),
-                                  .groups = static_cast<int>(groups),
-                                  .eps = static_cast<float>(eps),
-                                  .epilogue = {.activation = ParseNonlinearity(activation),
-                                               .slope = static_cast<float>(slope)}},
-                                 CurrentStream()));
-  return y.movedim(-1, 1);
-}
-
 }  // namespace
 
-TORCH_LIBRARY_IMPL(fuseserve, CUDA, m) {
-  m.impl("_convolution", AsOp<ConvolutionCuda>);
-  m.impl("_group_norm", GroupNormCuda);
-  m.impl("_max_pool", MaxPoolCuda);
-}
+TORCH_LIBRARY_IMPL(fuseserve, CUDA, m) { m.impl("_convolution", AsOp<ConvolutionCuda>); }
 
 }  // namespace fuseserve::ops::convolution

@@ -30,6 +30,7 @@ struct Slide {
   int window;
   int stride;
   int padding;
+  int dilation;
 };
 
 struct Windows {
@@ -42,17 +43,27 @@ struct Windows {
 // Applies the bias and the epilogue in place, to `count` > 0 elements.
 cudaError_t LaunchEpilogue(const Output& output, int64_t count, cudaStream_t stream);
 
-constexpr bool HasDepthwiseKernel(const Slide& columns) {
-  return (columns.window == 3 || columns.window == 5 || columns.window == 7) &&
-         columns.stride <= (columns.window == 7 ? 1 : 2);
-}
-
 // `weight` is [window rows, window columns, channels].
 cudaError_t LaunchDepthwise(const Windows& windows, const void* weight, const Output& output,
                             cudaStream_t stream);
 
-// It takes no bias and no epilogue.
+// It takes no bias, no epilogue and no dilation.
 cudaError_t LaunchMaxPool(const Windows& windows, const Output& output, cudaStream_t stream);
+
+// One block walks all the pixels of a few channels, which is slow for a larger image.
+inline constexpr int kMaxPooledPixels = 1024;
+
+// The mean of each channel of each image.
+struct GlobalPool {
+  DType type;
+  const void* x;
+  void* y;  // [batch, channels].
+  int batch;
+  int pixels;
+  int channels;  // A multiple of kChannelGroup.
+};
+
+cudaError_t LaunchGlobalPool(const GlobalPool& pool, cudaStream_t stream);
 
 // Statistics are first taken over chunks of this many pixels.
 inline constexpr int kChunkPixels = 64;

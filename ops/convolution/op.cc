@@ -3,11 +3,13 @@
 // conv1d and conv2d. On a GPU the result has its channels last in memory, and an input or a weight
 // that has too is not copied. A depthwise weight should have its output channels last.
 //
-// `_max_pool` is max_pool2d, with no dilation and rounding down. `_group_norm` is group_norm and an
-// activation. Both have kernels for inputs whose channels are last in memory.
+// `_max_pool` is max_pool2d, with no dilation and rounding down. `_global_pool` is
+// adaptive_avg_pool2d to one pixel. `_group_norm` is group_norm and an activation. These have
+// kernels for inputs whose channels are last in memory.
 
 #include "ops/convolution/op.h"
 
+#include <ATen/ops/adaptive_avg_pool2d.h>
 #include <ATen/ops/conv1d.h>
 #include <ATen/ops/conv2d.h>
 #include <ATen/ops/gelu.h>
@@ -84,6 +86,8 @@ at::Tensor StockMaxPool(const at::Tensor& x, at::IntArrayRef window, at::IntArra
   return at::max_pool2d(x, window, stride, padding);
 }
 
+at::Tensor StockGlobalPool(const at::Tensor& x) { return at::adaptive_avg_pool2d(x, {1, 1}); }
+
 at::Tensor StockGroupNorm(const at::Tensor& x, int64_t groups,
                           const std::optional<at::Tensor>& weight,
                           const std::optional<at::Tensor>& bias, double eps,
@@ -103,6 +107,7 @@ TORCH_LIBRARY_FRAGMENT(fuseserve, m) {
                    "int[] stride, int[] padding, int[] dilation, int groups, str activation, "
                    "float slope=0.0, bool residual_last=False) -> Tensor",
                    AsOp<StockConvolution>);
+  DefineInternalOp(m, "_global_pool(Tensor x) -> Tensor", StockGlobalPool);
   DefineInternalOp(m, "_max_pool(Tensor x, int[2] window, int[2] stride, int[2] padding) -> Tensor",
                    StockMaxPool);
 }

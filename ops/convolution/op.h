@@ -30,6 +30,8 @@ at::Tensor StockConvolution(const Call& call);
 at::Tensor StockMaxPool(const at::Tensor& x, at::IntArrayRef window, at::IntArrayRef stride,
                         at::IntArrayRef padding);
 
+at::Tensor StockGlobalPool(const at::Tensor& x);
+
 at::Tensor StockGroupNorm(const at::Tensor& x, int64_t groups,
                           const std::optional<at::Tensor>& weight,
                           const std::optional<at::Tensor>& bias, double eps,

@@ -72,7 +72,7 @@ NETWORKS = {
         *vision(lambda: torchvision.models.SwinTransformer([2, 2], 32, [2], [1], [4, 4])),
         TRANSFORMER,
     ),
-    "resnet": (*vision(resnet), {"_convolution", "_max_pool"}),
+    "resnet": (*vision(resnet), {"_convolution", "_max_pool", "_global_pool"}),
     "efficientnet": (*vision(efficientnet), {"_convolution"}),
 }
 UNFUSED = {"linear", "addmm", "bmm", "_convolution", "scaled_dot_product_attention", "layer_norm"}

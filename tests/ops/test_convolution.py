@@ -91,12 +91,15 @@ def test_shapes_and_layouts(where, dtype):
 @pytest.mark.parametrize("dtype", TYPES)
 def test_depthwise_windows(where, dtype):
     limit = 3e-7 if dtype == torch.float32 else None
-    for window, stride, width in itertools.product((3, 5, 7), (1, 2), (7, 8, 23)):
+    for window, stride, width in itertools.product((2, 3, 5, 7), (1, 2, 3), (7, 8, 23)):
         x = torch.randn(2, 12, 9, width, device=where).to(dtype)
         weight = torch.randn(12, 1, window, window).to(x)
-        is_ours = (window, stride) != (7, 2)
         for padding in (0, window // 2):
-            check(x, weight, stride, padding, residual="last", limit=limit if is_ours else None)
+            check(x, weight, stride, padding, residual="last", limit=limit)
+        check(x, weight, stride, 2 * window, dilation=3, activation="relu", limit=limit)
+    check(x, torch.randn(36, 1, 3, 3).to(x), padding=1, residual="first", limit=limit)
+    check(x[:, :2], torch.randn(8, 1, 3, 5).to(x), limit=limit)
+    check(x[:, :, 0], torch.randn(12, 1, 31).to(x), padding=15, limit=limit)
     check(x[:, :, 0], weight[:, :, 0], padding=3, limit=limit)
 
 
@@ -145,3 +148,18 @@ def test_group_norm(where, shape, groups, dtype):
     assert torch.equal(actual.isnan(), exact.isnan())
     limit = 2e-6 if dtype == torch.float32 else 2 * LIMITS[dtype]
     assert (actual - exact).nan_to_num().norm() < limit * exact.nan_to_num().norm()
+
+
+@pytest.mark.parametrize("dtype", TYPES)
+@pytest.mark.parametrize("shape", [(1, 2048, 7, 7), (3, 36, 1, 1), (2, 4, 32, 32), (2, 6, 33, 40)])
+def test_global_pool(where, dtype, shape):
+    x = (1 + torch.randn(shape, device=where)).to(dtype, memory_format=torch.channels_last)
+    x[0, 1, 0, 0], x[0, 2, -1, -1] = math.nan, math.inf
+    actual = torch.ops.fuseserve._global_pool(x)
+    assert actual.stride() == F.adaptive_avg_pool2d(x, 1).stride()
+    exact = x.double().mean((2, 3), keepdim=True)
+    limit = 4 * torch.finfo(dtype).eps
+    torch.testing.assert_close(actual.double(), exact, rtol=limit, atol=0, equal_nan=True)
+    torch.testing.assert_close(
+        torch.ops.fuseserve._global_pool(x), actual, rtol=0, atol=0, equal_nan=True
+    )
