@@ -1,6 +1,6 @@
 # Launch choices: no torch and no CUDA, so they are tested everywhere.
 add_library(fuseserve_plans STATIC
-  attention/plan.cc norm/plan.cc product/plan.cc softmax/plan.cc)
+  attention/plan.cc norm/plan.cc product/plan.cc product/skinny_plan.cc softmax/plan.cc)
 
 add_library(fuseserve_ops SHARED
   autocast.cc
@@ -39,6 +39,7 @@ if(FUSESERVE_WITH_CUDA)
     product/cublaslt.cc
     product/gemv.cu
     product/mma_gemm.cu
+    product/skinny_gemm.cu
     product/split.cu
     product/tail.cu
     product/wgmma_gemm.cu

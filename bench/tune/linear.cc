@@ -1,6 +1,8 @@
 #include <algorithm>
 #include <cstdio>
+#include <functional>
 #include <map>
+#include <ranges>
 #include <vector>
 
 #include "bench/tune/timing.h"
@@ -14,6 +16,7 @@ namespace product = ops::product;
 using product::GemmPlan;
 using product::GemmShape;
 using product::OperandForms;
+using product::SkinnyPlan;
 
 constexpr int64_t kArrayBytes = int64_t{3} << 29;
 constexpr OperandForms kPlain{.x_streams = true, .weight_streams = true};
@@ -23,7 +26,7 @@ class Tuner {
  public:
   Tuner() { cublasLtCreate(&handle_); }
 
-  void Tune(const GemmShape& shape, OperandForms forms, int shown) const {
+  void Tune(const GemmShape& shape, OperandForms forms, int count) const {
     const product::ClusterCapacity& capacity = product::CurrentClusterCapacity();
     const GemmPlan chosen = PlanWgmma(shape, forms, capacity).value();
     const double estimate = EstimateWgmmaMicroseconds(shape, forms, chosen);
@@ -51,14 +54,15 @@ class Tuner {
     print(chosen, Time(shape, forms, chosen, calls));
     std::multimap<double, GemmPlan> ranked;
     for (const GemmPlan& plan : WgmmaPlans(shape, forms, capacity)) {
-      if (shown > 0 && EstimateWgmmaMicroseconds(shape, forms, plan) < 1.6 * estimate) {
+      if (count > 0 && EstimateWgmmaMicroseconds(shape, forms, plan) < 1.6 * estimate) {
         ranked.emplace(Time(shape, forms, plan, calls), plan);
       }
     }
-    for (const auto& [microseconds, plan] : ranked) {
-      if (shown-- > 0) print(plan, microseconds);
+    for (const auto& [microseconds, plan] : ranked | std::views::take(count)) {
+      print(plan, microseconds);
     }
     std::puts("");
+    if (forms.weight_is_split) TuneSkinny(shape, chosen, calls, count);
   }
 
   void CompareMma(const GemmShape& shape) const {
@@ -68,6 +72,33 @@ class Tuner {
   }
 
  private:
+  using Launcher = std::function<cudaError_t(const product::SplitGemm&, cudaStream_t)>;
+
+  void TuneSkinny(const GemmShape& shape, const GemmPlan& unused, int calls, int count) const {
+    const product::ClusterCapacity& capacity = product::CurrentClusterCapacity();
+    const std::optional<SkinnyPlan> chosen = PlanSkinny(shape, capacity);
+    if (!chosen) return;
+    const auto time = [&](const SkinnyPlan& plan) {
+      return Time(shape, kSplitAtLoad, unused, calls, [&](const auto& gemm, cudaStream_t stream) {
+        return LaunchSkinnyGemm(gemm, plan, stream);
+      });
+    };
+    const auto print = [&](const SkinnyPlan& plan, double microseconds) {
+      std::printf(" | b%d g%d p%d %.1f (%.1f)", plan.tile_b, plan.groups, plan.parts, microseconds,
+                  EstimateSkinnyMicroseconds(shape, plan));
+    };
+    std::printf("  skinny, with g warpgroups");
+    print(*chosen, time(*chosen));
+    std::multimap<double, SkinnyPlan> ranked;
+    for (const SkinnyPlan& plan : SkinnyPlans(shape, capacity)) {
+      if (count > 0) ranked.emplace(time(plan), plan);
+    }
+    for (const auto& [microseconds, plan] : ranked | std::views::take(count)) {
+      print(plan, microseconds);
+    }
+    std::puts("");
+  }
+
   static float* Floats(float low) {
     return static_cast<float*>(RandomArray(ops::DType::kFloat32, kArrayBytes, low));
   }
@@ -86,9 +117,8 @@ class Tuner {
                                      shape.k);
   }
 
-  [[nodiscard]] double Time(
-      const GemmShape& shape, OperandForms forms, const GemmPlan& plan, int calls,
-      decltype(&product::LaunchWgmmaGemm) launch = product::LaunchWgmmaGemm) const {
+  [[nodiscard]] double Time(const GemmShape& shape, OperandForms forms, const GemmPlan& plan,
+                            int calls, const Launcher& launch = product::LaunchWgmmaGemm) const {
     return Microseconds(calls, [&](int call, cudaStream_t stream) {
       product::SplitGemm gemm{.shape = shape,
                               .plan = plan,

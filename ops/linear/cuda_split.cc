@@ -60,6 +60,21 @@ std::vector<at::Tensor> SplitWeightCuda(const at::Tensor& weight) {
   return {halves, places, values};
 }
 
+cudaError_t LaunchTiled(const product::SplitGemm& gemm, bool by_wgmma) {
+  return by_wgmma ? LaunchWgmmaGemm(gemm, CurrentStream()) : LaunchMmaGemm(gemm, CurrentStream());
+}
+
+// Few rows have kernels of their own, for an epilogue with an `out`.
+cudaError_t LaunchToOutput(const product::SplitGemm& gemm, bool by_wgmma) {
+  if (gemm.shape.rows <= product::kMaxGemvRows) return LaunchGemv(gemm, CurrentStream());
+  if (by_wgmma && IsAligned(gemm.epilogue.bias, 8) && IsAligned(gemm.epilogue.residual, 8)) {
+    if (const auto plan = PlanSkinny(gemm.shape, product::CurrentClusterCapacity())) {
+      return LaunchSkinnyGemm(gemm, *plan, CurrentStream());
+    }
+  }
+  return LaunchTiled(gemm, by_wgmma);
+}
+
 at::Tensor SplitLinearCuda(const at::Tensor& x, const at::Tensor& halves,
                            const at::Tensor& small_places, const at::Tensor& small_values,
                            int64_t features, int64_t k, const OptionalTensor& bias,
@@ -83,7 +98,6 @@ at::Tensor SplitLinearCuda(const at::Tensor& x, const at::Tensor& halves,
   const bool by_wgmma = CurrentGpu().has_wgmma && RequestedPath() != Path::kMma;
   const auto plan = by_wgmma ? PlanWgmma(shape, forms, product::CurrentClusterCapacity())
                              : PlanMma(shape, forms, CurrentGpu().sm_count);
-  auto* launch = by_wgmma ? product::LaunchWgmmaGemm : product::LaunchMmaGemm;
   product::SplitGemm gemm{
       .shape = shape,
       .plan = plan.value(),
@@ -101,7 +115,7 @@ at::Tensor SplitLinearCuda(const at::Tensor& x, const at::Tensor& halves,
     ReduceToLogsumexpMish(out, gemm.plan, [&](void* partials) {
       gemm.epilogue.partials = partials;
       gemm.epilogue.logsumexp = {at(0), at(1), at(2)};
-      C10_CUDA_CHECK(launch(gemm, CurrentStream()));
+      C10_CUDA_CHECK(LaunchTiled(gemm, by_wgmma));
     });
     return out;
   }
@@ -110,8 +124,7 @@ at::Tensor SplitLinearCuda(const at::Tensor& x, const at::Tensor& halves,
   gemm.epilogue.out = out.mutable_data_ptr<float>();
   gemm.epilogue.activation = ParseActivation(activation);
   gemm.epilogue.residual = adds_residual ? residual->const_data_ptr<float>() : nullptr;
-  if (shape.rows <= product::kMaxGemvRows) launch = product::LaunchGemv;
-  C10_CUDA_CHECK(launch(gemm, CurrentStream()));
+  C10_CUDA_CHECK(LaunchToOutput(gemm, by_wgmma));
   return adds_residual ? out : StockEpilogue(out, Activation::kNone, residual);
 }
 

@@ -1,66 +1,44 @@
-// From a tile's sums to the output. The math warps stage the sums in shared memory, from where any
-// warps can take them up by rows: joining parts, repair, bias, activation and residual.
+// From a staged tile to the output: joining parts, repair, bias, activation and residual.
 
 #pragma once
 
-#include <cfloat>
-
 #include "ops/product/repair.cuh"
+#include "ops/product/staged_tile.cuh"
 
 namespace fuseserve::ops::product {
 
-// A tile's sums, with B's scale still in them, as [row][feature].
-struct StagedTile {
-  // Keeps the math warps' stores in different banks, whichever operand is A.
-  static constexpr int kPadding = 4;
-  static constexpr int kMagnitudeBytes = kTileA * sizeof(float);
-  FUSESERVE_HOST_DEVICE static constexpr int SumBytes(int tile_b) {
-    return kTileA * (tile_b + kPadding) * sizeof(float);
-  }
+inline constexpr int kAllWritten = -1;
 
-  float* sums;
-  float* magnitudes;  // Of the rows of A.
-
-  template <int kCount>
-  __device__ void Fill(const Floats<kCount>& from, const RowsOfA& rows, bool a_is_weight) const {
-    const auto put = [&](int at, float first, float second) {
-      *reinterpret_cast<float2*>(sums + at) = {first, second};
-    };
-    const float2 pair{rows.Magnitude(0), rows.Magnitude(1)};
-    if (Lane() % 4 == 0) *reinterpret_cast<float2*>(magnitudes + RowOfA()) = pair;
-    if (a_is_weight) {
-      constexpr int kPitch = kTileA + kPadding;
-#pragma unroll
-      for (int i = 0; i < kCount / 2; ++i) {
-        const int at = i / 2 * 4 + i % 2;
-        put((RowOfB() + i / 2 * 8 + i % 2) * kPitch + RowOfA(), from[at], from[at + 2]);
-      }
-    } else {
-      constexpr int kPitch = 2 * kCount + kPadding;
-#pragma unroll
-      for (int i = 0; i < kCount / 2; ++i) {
-        put((RowOfA() + i % 2) * kPitch + RowOfB() + i / 2 * 8, from[2 * i], from[2 * i + 1]);
-      }
-    }
-  }
-};
+// Whether results can be stored four at a time.
+FUSESERVE_HOST_DEVICE inline bool IsInFours(const SplitGemm& gemm) {
+  const Epilogue& epilogue = gemm.epilogue;
+  return gemm.shape.features % 4 == 0 && epilogue.out != nullptr && IsAligned(epilogue.out) &&
+         IsAligned(epilogue.residual);
+}
 
 // Finishes rows of a staged tile. A lane has the same four features of each. With kInCluster the
 // tile may be shared, and its parts are added in a fixed order, so that results repeat bit for bit.
-template <bool kInCluster>
+//
+// Beside a warp that multiplies, each load that must wait for another costs hundreds of cycles, be
+// it of a parameter or a spilt register. So kQuick leaves out all that is rare: it needs IsInFours,
+// and stops at a result that needs repair.
+template <bool kInCluster, bool kQuick>
 class TileWriter {
  public:
   // Starts the loads that need no sums, so make it before waiting for them.
   __device__ TileWriter(const SplitGemm& gemm, const WorkItem& item)
       : gemm_(gemm), parts_(kInCluster ? item.parts : 1) {
     const GemmPlan& plan = gemm.plan;
-    if constexpr (kInCluster) {
-      if (parts_ == 1) asm("mov.u32 %0, %%cluster_ctarank;" : "=r"(first_rank_));
-    }
+    // The reduction keeps it in a uniform register.
+    activation_ = static_cast<Activation>(
+        __reduce_max_sync(kAllLanes, static_cast<uint32_t>(gemm.epilogue.activation)));
+    // A row takes 2 to the power of this many lanes.
+    lane_bits_ = 32 - __clz(plan.TileFeatures() / 4 - 1);
+    column_ = (Lane() & ((1 << lane_bits_) - 1)) * 4;
     first_row_ = (plan.a_is_weight ? item.b_tile : item.a_tile) * plan.TileRows();
-    feature_ = (plan.a_is_weight ? item.a_tile : item.b_tile) * plan.TileFeatures() + Column();
+    feature_ = (plan.a_is_weight ? item.a_tile : item.b_tile) * plan.TileFeatures() + column_;
     const int left = static_cast<int>(gemm.shape.features) - feature_;
-    features_ = Column() < plan.TileFeatures() ? max(0, min(4, left)) : 0;
+    features_ = column_ < plan.TileFeatures() ? max(0, min(4, left)) : 0;
     const float* const bias = gemm.epilogue.bias + feature_;
     const SplitRow* const split_rows = gemm.b.SplitRows() + feature_;
 #pragma unroll
@@ -72,115 +50,109 @@ class TileWriter {
     }
   }
 
-  // This warp is number `warp` of the `warps` that write the tile.
-  __device__ void Write(const StagedTile& tile, int warp, int warps) {
+  // The tile is cut into batches of rows. This warp writes `batch` and every `warps`th after it.
+  // Returns the one at which it stopped, or kAllWritten.
+  __device__ int Write(const StagedTile& tile, int batch, int warps) {
+    if (!kQuick) return WriteWith(gemm_.plan.a_is_weight, tile, batch, warps);
+    // Each of these compiles to a loop of its own.
+    return gemm_.plan.a_is_weight ? WriteWith(true, tile, batch, warps)
+                                  : WriteWith(false, tile, batch, warps);
+  }
+
+ private:
+  __device__ __forceinline__ int WriteWith(bool a_is_weight, const StagedTile& tile, int batch,
+                                           int warps) {
     const GemmPlan& plan = gemm_.plan;
-    for (int part = 0; plan.a_is_weight && part < parts_; ++part) {
-      const float4 of = ReadFour(Address(tile.magnitudes + Column(), part), features_ > 0);
+    a_is_weight_ = a_is_weight;
+#pragma unroll 1
+    for (int part = 0; a_is_weight && part < parts_; ++part) {
+      const float4 of = Read(OfPart<float4>(tile.magnitudes + column_, part), features_ > 0);
       bounds_[0] = fmaxf(bounds_[0], fmaxf(of.x, of.y));
       bounds_[1] = fmaxf(bounds_[1], fmaxf(of.z, of.w));
     }
     const int rows = min(plan.TileRows(), static_cast<int>(gemm_.shape.rows) - first_row_);
-    const int end = features_ > 0 ? rows : 0;
-    const int rows_at_once = kWarpSize >> LaneBits();
-    const int stride = warps * rows_at_once;
+    const int batch_rows = kBatch * kWarpSize >> lane_bits_;
+    LaneRows own{batch * batch_rows + (Lane() >> lane_bits_) * kBatch, features_ > 0 ? rows : 0};
+    const int64_t offset = (first_row_ + own.first) * gemm_.shape.features + feature_;
+    const int64_t leap = warps * batch_rows * gemm_.shape.features;
+    float* out = gemm_.epilogue.out + offset;
 #pragma unroll 1
-    for (int row = Uniform(warp) * rows_at_once; row < rows; row += kBatch * stride) {
-      WriteBatch(tile, {row + (Lane() >> LaneBits()), stride, end});
+    for (; batch * batch_rows < rows;
+         batch += warps, own.first += warps * batch_rows, out += leap) {
+      if (!WriteBatch(tile, own, out)) return batch;
     }
+    return kAllWritten;
   }
 
- private:
   // Rows in flight for each lane.
   static constexpr int kBatch = 4;
   using Batch = Floats<4 * kBatch>;
 
-  // A lane's rows of the tile in one batch.
+  // A lane's rows of the tile in one batch, which are neighbours.
   struct LaneRows {
     int first;
-    int stride;
     int end;
 
-    __device__ int operator[](int i) const { return first + i * stride; }
-    __device__ bool Has(int i) const { return (*this)[i] < end; }
+    __device__ int operator[](int i) const { return first + i; }
+    __device__ bool Has(int i) const { return first + i < end; }
   };
 
-  // A row takes 2 to the power of this many lanes.
-  __device__ int LaneBits() const { return 32 - __clz(gemm_.plan.TileFeatures() / 4 - 1); }
-  __device__ int Column() const { return (Lane() & ((1 << LaneBits()) - 1)) * 4; }
-
-  __device__ uint32_t Address(const float* staged, int part) const {
-    auto address = static_cast<uint32_t>(__cvta_generic_to_shared(staged));
-    if constexpr (kInCluster) {
-      asm("mapa.shared::cluster.u32 %0, %0, %1;"
-          : "+r"(address)
-          : "r"(first_rank_ + min(part, parts_ - 1)));
-    }
-    return address;
+  template <typename T>
+  __device__ const T* OfPart(const float* staged, int part) const {
+    const void* const own = staged;
+#if __CUDA_ARCH__ >= 900
+    if (parts_ > 1) return static_cast<const T*>(__cluster_map_shared_rank(own, part));
+#endif
+    return static_cast<const T*>(own);
   }
 
-  // These give zeros unless `wanted`. With no branch, all of a batch's loads are in flight at once.
-#define FUSESERVE_LOAD_IF(load, flag) "{ .reg .pred p; setp.ne.b32 p, " flag ", 0; @p " load "; }"
-  __device__ static float4 ReadFour(uint32_t address, bool wanted) {
-    float4 to{};
-    if constexpr (kInCluster) {
-      asm volatile(FUSESERVE_LOAD_IF("ld.shared::cluster.v4.f32 {%0, %1, %2, %3}, [%4]", "%5")
-                   : "+f"(to.x), "+f"(to.y), "+f"(to.z), "+f"(to.w)
-                   : "r"(address), "r"(int{wanted})
-                   : "memory");
-    } else if (wanted) {
-      to = *static_cast<const float4*>(__cvta_shared_to_generic(address));
-    }
-    return to;
+  // Zeros unless `wanted`.
+  template <typename T>
+  __device__ static T Read(const T* from, bool wanted) {
+    T value{};
+    if (wanted) value = *from;
+    return value;
   }
-  __device__ static float ReadOne(uint32_t address, bool wanted) {
-    float to = 0.0f;
-    if constexpr (kInCluster) {
-      asm volatile(FUSESERVE_LOAD_IF("ld.shared::cluster.f32 %0, [%1]", "%2")
-                   : "+f"(to)
-                   : "r"(address), "r"(int{wanted})
-                   : "memory");
-    } else if (wanted) {
-      to = *static_cast<const float*>(__cvta_shared_to_generic(address));
-    }
-    return to;
-  }
-#undef FUSESERVE_LOAD_IF
 
-  __device__ void WriteBatch(const StagedTile& tile, const LaneRows& rows) const {
+  __device__ bool WriteBatch(const StagedTile& tile, const LaneRows& rows, float* out) const {
     const Epilogue& epilogue = gemm_.epilogue;
-    const int64_t offset = (first_row_ + rows.first) * gemm_.shape.features + feature_;
-    const int64_t step = rows.stride * gemm_.shape.features;
-    const bool in_fours =
-        gemm_.shape.features % 4 == 0 && IsAligned(epilogue.out) && IsAligned(epilogue.residual);
+    const int64_t step = gemm_.shape.features;
+    const float* const addends = epilogue.residual + (out - epilogue.out);
     float4 residual[kBatch] = {};
-    const auto load_residual = [&] {
 #pragma unroll
-      for (int i = 0; i < kBatch; ++i) {
-        const float* const from = epilogue.residual + offset + i * step;
-        if (rows.Has(i)) residual[i] = *reinterpret_cast<const float4*>(from);
+    for (int i = 0; i < kBatch && kQuick; ++i) {
+      const auto* const from = addends + i * step;
+      if (epilogue.residual != nullptr && rows.Has(i)) {
+        residual[i] = __ldca(reinterpret_cast<const float4*>(from));
       }
-    };
-    // The math warps have the registers to hide this load, and the writer warps have the time.
-    if (kInCluster && in_fours && epilogue.residual != nullptr) load_residual();
+    }
 
-    Batch y = Gather(tile, rows);
+    Batch y;
+    if (const uint32_t doubtful = Gather(tile, rows, y); __any_sync(kAllLanes, doubtful != 0)) {
+      if (kQuick) return false;
+      const auto place = [&](int pair) {
+        return Place{first_row_ + rows[pair / 2], feature_ + pair % 2 * 2};
+      };
+      RepairPairs(gemm_, doubtful, place, y);
+    }
 #pragma unroll
     for (int i = 0; i < 4 * kBatch; ++i) y[i] += bias_[i % 4];
-    if (epilogue.out == nullptr) return WritePartials(y, rows);
-    Activate(epilogue.activation, y);
-    if (!in_fours) return StoreSingly(y, rows, offset, step);
-
-    if (epilogue.residual != nullptr) {
-      if (!kInCluster) load_residual();
-#pragma unroll
-      for (int i = 0; i < kBatch; ++i) Add(residual[i], y, i);
+    if (!kQuick && epilogue.out == nullptr) {
+      WritePartials(y, rows);
+      return true;
     }
+    Activate(activation_, y);
+    if constexpr (kQuick) {
 #pragma unroll
-    for (int i = 0; i < kBatch; ++i) {
-      auto* const to = reinterpret_cast<float4*>(epilogue.out + offset + i * step);
-      if (rows.Has(i)) *to = {y[4 * i], y[4 * i + 1], y[4 * i + 2], y[4 * i + 3]};
+      for (int i = 0; i < kBatch; ++i) {
+        if (epilogue.residual != nullptr) Add(residual[i], y, i);
+        auto* const to = reinterpret_cast<float4*>(out + i * step);
+        if (rows.Has(i)) *to = {y[4 * i], y[4 * i + 1], y[4 * i + 2], y[4 * i + 3]};
+      }
+    } else {
+      StoreSingly(y, rows, out - epilogue.out, step);
     }
+    return true;
   }
 
   __device__ static void Add(const float4& four, Batch& y, int row) {
@@ -205,46 +177,46 @@ class TileWriter {
     }
   }
 
-  // The products, unscaled and repaired. Rows that the lane lacks are zeros.
-  __device__ Batch Gather(const StagedTile& tile, const LaneRows& rows) const {
+  // Gives `y` the unscaled products. Returns a bit for each pair that cannot be trusted.
+  __device__ uint32_t Gather(const StagedTile& tile, const LaneRows& rows, Batch& y) const {
     const GemmPlan& plan = gemm_.plan;
     const int pitch = plan.TileFeatures() + StagedTile::kPadding;
-    Batch y;
-    float row_bounds[kBatch];
-    const auto read_part = [&](int part, auto use) {
-      const uint32_t sums = Address(tile.sums + rows.first * pitch + Column(), part);
-      const uint32_t magnitudes = Address(tile.magnitudes + rows.first, part);
+    // A batch is wholly inside the staged tile or wholly outside, even if the output ends sooner.
+    const bool is_staged = rows.Has(0);
+    const float* const sums = tile.sums + (is_staged ? rows.first * pitch + column_ : 0);
+    const float* const magnitudes = tile.magnitudes + (is_staged ? rows.first : 0);
+    // Adding to -0 changes nothing, so for one part this only loads.
+    float row_bounds[kBatch] = {};
+    Transform(y = {}, [](float) { return -0.0f; });
+    const auto add = [&](const float4* first_row, const float4* of_rows, bool wanted) {
+      const float4 of = Read(of_rows, wanted);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const bool wanted = rows.Has(i) && part < parts_;
-        const int bytes = i * rows.stride * sizeof(float);
-        use(i, ReadFour(sums + bytes * pitch, wanted), ReadOne(magnitudes + bytes, wanted));
+        Add(Read(first_row + i * (pitch / 4), wanted), y, i);
+        row_bounds[i] = fmaxf(row_bounds[i], i == 0 ? of.x : i == 1 ? of.y : i == 2 ? of.z : of.w);
       }
     };
-    read_part(0, [&](int i, const float4& sums, float magnitude) {
-      y[4 * i] = sums.x;
-      y[4 * i + 1] = sums.y;
-      y[4 * i + 2] = sums.z;
-      y[4 * i + 3] = sums.w;
-      row_bounds[i] = magnitude;
-    });
-    const auto add = [&](int i, const float4& sums, float magnitude) {
-      Add(sums, y, i);
-      row_bounds[i] = fmaxf(row_bounds[i], magnitude);
-    };
-    if (kInCluster && parts_ > 1) {
+    if (parts_ == 1) {
+      add(reinterpret_cast<const float4*>(sums), reinterpret_cast<const float4*>(magnitudes), true);
+    } else {
       constexpr int kPartsAtOnce = 4;
 #pragma unroll 1
-      for (int first = 1; first < parts_; first += kPartsAtOnce) {
+      for (int first = 0; first < parts_; first += kPartsAtOnce) {
 #pragma unroll
-        for (int i = 0; i < kPartsAtOnce; ++i) read_part(first + i, add);
+        for (int i = 0; i < kPartsAtOnce; ++i) {
+          const int part = min(first + i, parts_ - 1);
+          add(OfPart<float4>(sums, part), OfPart<float4>(magnitudes, part), first + i < parts_);
+        }
       }
     }
 
-    if (plan.a_is_weight) {
+    if (a_is_weight_) {
+      // Rows come in whole groups, so these exist if the first does.
+      const SplitRow* const split_rows =
+          gemm_.b.SplitRows() + first_row_ + (is_staged ? rows.first : 0);
 #pragma unroll
       for (int i = 0; i < kBatch; ++i) {
-        const SplitRow row = rows.Has(i) ? gemm_.b.SplitRows()[first_row_ + rows[i]] : SplitRow{};
+        const SplitRow row = split_rows[i];
         row_bounds[i] = row.trusted_from;
 #pragma unroll
         for (int j = 0; j < 4; ++j) y[4 * i + j] *= row.undo_scale;
@@ -254,49 +226,22 @@ class TileWriter {
       for (int i = 0; i < 4 * kBatch; ++i) y[i] *= undo_[i % 4];
     }
 
-    // A pair must be finite, and large enough that the bits lost in the split do not show.
-    const auto is_trusted = [&](int pair) {
-      const float size = fabsf(y[2 * pair]) + fabsf(y[2 * pair + 1]);
-      return (size >= row_bounds[pair / 2] * bounds_[pair % 2]) & (size <= FLT_MAX);
-    };
-    bool all_trusted = true;
-#pragma unroll
-    for (int pair = 0; pair < 2 * kBatch; ++pair) all_trusted &= is_trusted(pair);
-    if (__builtin_expect(__all_sync(kAllLanes, all_trusted), true)) return y;
-
     uint32_t doubtful = 0;
 #pragma unroll
     for (int pair = 0; pair < 2 * kBatch; ++pair) {
-      const bool exists = rows.Has(pair / 2) && pair % 2 * 2 < features_;
-      if (exists && !is_trusted(pair)) doubtful |= 1u << pair;
+      const float least = row_bounds[pair / 2] * bounds_[pair % 2];
+      const bool exists = rows.Has(pair / 2) && (kQuick || pair % 2 * 2 < features_);
+      const bool is_doubtful = exists & !IsTrusted(y[2 * pair], y[2 * pair + 1], least);
+      doubtful |= uint32_t{is_doubtful} << (kQuick ? 0 : pair);
     }
-    Repair(doubtful, rows, y);
-    return y;
-  }
-
-  // The warp computes each doubtful pair again. A row with a NaN needs that only once.
-  __device__ void Repair(uint32_t doubtful, const LaneRows& rows, Batch& y) const {
-    while (const uint32_t owners = __ballot_sync(kAllLanes, doubtful != 0)) {
-      const int owner = __ffs(owners) - 1;
-      const int pair = __shfl_sync(kAllLanes, __ffs(doubtful) - 1, owner);
-      const int row = __shfl_sync(kAllLanes, rows[pair / 2], owner);
-      const int feature = __shfl_sync(kAllLanes, feature_ + pair % 2 * 2, owner);
-      const ExactPair exact = ExactPair::Of(gemm_, first_row_ + row, feature);
-      uint32_t settled = Lane() == owner ? 1u << pair : 0;
-      if (exact.row_has_nan && rows[pair / 2] == row) settled = 3u << (pair & ~1);
-      doubtful &= ~settled;
-#pragma unroll
-      for (int i = 0; i < 4 * kBatch; ++i) {
-        if (settled >> i / 2 & 1) y[i] = exact.row_has_nan ? NAN : exact.values[i % 2];
-      }
-    }
+    return doubtful;
   }
 
   // Reduces each row of the tile to one partial of its logsumexp.
   __device__ void WritePartials(Batch& y, const LaneRows& rows) const {
     const GemmPlan& plan = gemm_.plan;
     const auto [scale, low, high] = gemm_.epilogue.logsumexp;
-    const int lanes = 1 << LaneBits();
+    const int lanes = 1 << lane_bits_;
     MaxSum states[kBatch];
 #pragma unroll
     for (int i = 0; i < 4 * kBatch; ++i) {
@@ -322,7 +267,7 @@ class TileWriter {
         static_cast<MaxSum*>(gemm_.epilogue.partials) + feature_ / plan.TileFeatures();
 #pragma unroll
     for (int i = 0; i < kBatch; ++i) {
-      if (Column() == 0 && rows.Has(i)) {
+      if (column_ == 0 && rows.Has(i)) {
         partials[int64_t{first_row_ + rows[i]} * plan.FeatureTiles()] = states[i];
       }
     }
@@ -330,7 +275,10 @@ class TileWriter {
 
   const SplitGemm& gemm_;
   int parts_;
-  int first_rank_ = 0;  // In the cluster, of the block with the first part.
+  bool a_is_weight_ = false;
+  Activation activation_;
+  int lane_bits_;
+  int column_;
   int first_row_;
   int feature_;
   int features_;  // How many of the lane's four exist.
@@ -338,5 +286,16 @@ class TileWriter {
   float undo_[4];
   float bounds_[2];  // For each pair of features, their factor of the least trusted result.
 };
+
+// This warp's share of a tile, as in TileWriter::Write. It is staged once `await` returns.
+template <bool kInCluster, typename Await>
+__device__ __forceinline__ void WriteTile(const SplitGemm& gemm, const WorkItem& item,
+                                          const StagedTile& tile, int batch, int warps,
+                                          Await await) {
+  TileWriter<kInCluster, true> quick(gemm, item);
+  await();
+  if (IsInFours(gemm)) batch = quick.Write(tile, batch, warps);
+  if (batch != kAllWritten) TileWriter<kInCluster, false>(gemm, item).Write(tile, batch, warps);
+}
 
 }  // namespace fuseserve::ops::product

@@ -5,6 +5,7 @@
 #include <cuda_runtime_api.h>
 
 #include "ops/product/plan.h"
+#include "ops/product/skinny_plan.h"
 #include "ops/product/split.h"
 #include "ops/product/tail.h"
 
@@ -65,6 +66,10 @@ const ClusterCapacity& CurrentClusterCapacity();
 
 // For a weight that was split at load, and at most kMaxGemvRows rows that stream. It needs no plan.
 cudaError_t LaunchGemv(const SplitGemm& gemm, cudaStream_t stream);
+
+// For Hopper, a weight that was split at load, and a plan from SkinnyPlans in place of gemm.plan.
+// The epilogue's arrays are aligned to 8, and it has an `out`.
+cudaError_t LaunchSkinnyGemm(const SplitGemm& gemm, const SkinnyPlan& plan, cudaStream_t stream);
 
 // For sm_80 and later, with a plan from PlanMma.
 cudaError_t LaunchMmaGemm(const SplitGemm& gemm, cudaStream_t stream);

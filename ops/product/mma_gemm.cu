@@ -25,7 +25,12 @@ union Shared {
 #if __CUDA_ARCH__ >= 800
 
 // Groups of B's rows whose products are in flight together.
-constexpr int kGroupsAtOnce = 4;
+constexpr int kGroupsAtOnce = 2;
+constexpr int kGroupBytes = kGroupRows * kSplitRowBytes;
+
+__device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
+  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
+}
 
 __device__ __forceinline__ void Mma(const uint32_t (&a)[4], const uint32_t* b, float (&sums)[4]) {
   asm volatile(
@@ -35,63 +40,78 @@ __device__ __forceinline__ void Mma(const uint32_t (&a)[4], const uint32_t* b, f
       : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
 }
 
-// One half of a group's K block: two words for each step.
-__device__ __forceinline__ void ReadHalf(const char* half, uint32_t (&words)[2 * kSteps]) {
-  const int row = Lane() % kGroupRows;
-#pragma unroll
-  for (int i = 0; i < 2; ++i) {
-    const char* const from =
-        half + row * kSwizzleBytes + ((4 * i + Lane() / kGroupRows) ^ row) * 16;
-    uint32_t* const to = words + 4 * i;
-    asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                 : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                 : "r"(static_cast<uint32_t>(__cvta_generic_to_shared(from)))
-                 : "memory");
-  }
-}
+// A K block of some groups of B's rows: for each group and half, two words for each step.
+struct GroupsOfB {
+  uint32_t words[kGroupsAtOnce][2][2 * kSteps];
 
-// Tensor cores truncate as they accumulate. So each block starts from zero, with its small terms.
-template <int kCount>
-__device__ __forceinline__ void MultiplyBlock(const SplitBlock& a, const RowsOfA& rows,
-                                              const char* stage, Floats<kCount>& total) {
-#pragma unroll
-  for (int first = 0; first < kCount / 4; first += kGroupsAtOnce) {
-    uint32_t hi[kGroupsAtOnce][2 * kSteps];
-    uint32_t lo[kGroupsAtOnce][2 * kSteps];
-    float sums[kGroupsAtOnce][4] = {};
-#pragma unroll
-    for (int j = 0; j < kGroupsAtOnce; ++j) {
-      const char* const group = stage + (first + j) * kGroupRows * kSplitRowBytes;
-      ReadHalf(group + kHalfGroupBytes, lo[j]);
-      ReadHalf(group, hi[j]);
-    }
-#pragma unroll
-    for (int i = 0; i < 3 * kSteps * kGroupsAtOnce; ++i) {
-      const int j = i % kGroupsAtOnce;
-      const int step = i / kGroupsAtOnce % kSteps;
-      const int term = i / kGroupsAtOnce / kSteps;
-      Mma(term == 1 ? a.lo[step] : a.hi[step], (term == 0 ? lo[j] : hi[j]) + 2 * step, sums[j]);
-    }
+  // Where, in a group, the lane points ldmatrix for the first two steps.
+  __device__ static uint32_t Place() {
+    const int row = Lane() % kGroupRows;
+    return row * kSwizzleBytes + (Lane() / kGroupRows ^ row) * 16;
+  }
+
+  // `place` is that of the stage's first group.
+  __device__ void Read(uint32_t place, int first) {
 #pragma unroll
     for (int i = 0; i < 4 * kGroupsAtOnce; ++i) {
-      total[4 * first + i] = fmaf(sums[i / 4][i % 4], rows.Undo(i / 2 % 2), total[4 * first + i]);
+      const int half = i % 2;
+      const int group = i / 2 % kGroupsAtOnce;
+      const int later = i / 2 / kGroupsAtOnce;
+      uint32_t* const to = words[group][half] + 4 * later;
+      asm volatile(
+          "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
+          : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
+          : "r"((place ^ later * 64) + (first + group) * kGroupBytes + half * kHalfGroupBytes)
+          : "memory");
     }
   }
-}
+};
 
-// `from` is where the thread's columns start in each of its rows, and `left` is how many follow.
-// As plain loads these cannot sink past the barrier, to where their latency would show.
-__device__ __forceinline__ void LoadA(const float* const (&from)[2], int left, RowsOfA& rows) {
+// Tensor cores truncate as they accumulate. So each block starts from zero, and its small terms are
+// summed apart.
+struct Products {
+  float large[kGroupsAtOnce][4] = {};
+  float small[kGroupsAtOnce][4] = {};
+
+  __device__ void Multiply(const SplitBlock& a, const GroupsOfB& b) {
 #pragma unroll
-  for (int i = 0; i < 2 * kSteps; ++i) {
-    const int column = i / 2 * 16;
-    float4& to = rows.raw[i % 2][i / 2];
-    to = {};
-    asm volatile(
-        "{ .reg .pred p; setp.gt.s32 p, %5, %6; @p ld.global.v4.f32 {%0, %1, %2, %3}, [%4]; }"
-        : "+f"(to.x), "+f"(to.y), "+f"(to.z), "+f"(to.w)
-        : "l"(from[i % 2] + column), "r"(left), "r"(column)
-        : "memory");
+    for (int i = 0; i < 3 * kSteps * kGroupsAtOnce; ++i) {
+      const int group = i % kGroupsAtOnce;
+      const int term = i / kGroupsAtOnce % 3;
+      const int step = i / kGroupsAtOnce / 3;
+      Mma(term == 0 ? a.lo[step] : a.hi[step], b.words[group][term == 2] + 2 * step,
+          term == 1 ? large[group] : small[group]);
+    }
+  }
+
+  __device__ void AddTo(const RowScales& scales, float* total) const {
+#pragma unroll
+    for (int i = 0; i < 4 * kGroupsAtOnce; ++i) {
+      const float sum = large[i / 4][i % 4] + small[i / 4][i % 4];
+      total[i] = fmaf(sum, scales.Undo(i / 2 % 2), total[i]);
+      asm volatile("" : "+f"(total[i]));
+    }
+  }
+};
+
+// Each round multiplies some groups, reads the next, and adds the last. The compiler cannot tell
+// that `positive` is, so branches on it keep the rounds apart. Without them it would put off all
+// the additions, and run out of registers.
+template <int kCount>
+__device__ __forceinline__ void MultiplyBlock(const SplitBlock& a, const RowScales& scales,
+                                              uint32_t place, int positive, Floats<kCount>& total) {
+  constexpr int kRounds = kCount / 4 / kGroupsAtOnce;
+  GroupsOfB b[2];
+  Products products[2];
+  b[0].Read(place, 0);
+#pragma unroll
+  for (int round = 0; round <= kRounds; ++round) {
+    if (round + 1 < kRounds) b[(round + 1) % 2].Read(place, (round + 1) * kGroupsAtOnce);
+    if (round < kRounds) (products[round % 2] = {}).Multiply(a, b[round % 2]);
+    if (round > 0) {
+      products[(round - 1) % 2].AddTo(scales, total.values + (round - 1) * 4 * kGroupsAtOnce);
+    }
+    if (round + 1 < kRounds && positive == -round) __trap();
   }
 }
 
@@ -104,14 +124,20 @@ __global__ void __launch_bounds__(kMathThreads, 1) MmaGemm(const __grid_constant
   auto& shared = *reinterpret_cast<Shared<kTileB>*>(memory);
   const WorkItem item = gemm.plan.Item(blockIdx.x);
   const int first_b = item.b_tile * kTileB;
+  constexpr int kStageBytes = kTileB * kSplitRowBytes;
+  const uint32_t stages = Uniform(SharedAddress(shared.stages));
   const int b_bytes = gemm.b.TileBytes(first_b, kTileB) - threadIdx.x * kPackBytes;
   const char* b_from = gemm.b.Hi(0, first_b) + threadIdx.x * kPackBytes;
   const auto load_b = [&](int k_block, int stage) {
     const int bytes = k_block < item.end ? b_bytes : 0;
-    char* const to = shared.stages[stage] + threadIdx.x * kPackBytes;
+    const uint32_t to = stages + stage * kStageBytes + threadIdx.x * kPackBytes;
 #pragma unroll
-    for (int at = 0; at < kTileB * kSplitRowBytes; at += kMathThreads * kPackBytes) {
-      if (at < bytes) __pipeline_memcpy_async(to + at, b_from + at, kPackBytes);
+    for (int at = 0; at < kStageBytes; at += kMathThreads * kPackBytes) {
+      asm volatile(
+          "{ .reg .pred p; setp.gt.s32 p, %2, %3; @p cp.async.cg.shared.global [%0], [%1], 16; }" ::
+              "r"(to + at),
+          "l"(b_from + at), "r"(bytes), "r"(at)
+          : "memory");
     }
     __pipeline_commit();
     b_from += gemm.b.BlockBytes();
@@ -127,14 +153,13 @@ __global__ void __launch_bounds__(kMathThreads, 1) MmaGemm(const __grid_constant
   int a_left = static_cast<int>(gemm.shape.k) - Lane() % 4 * 4;
   RowsOfA rows;
   const auto load_a = [&] {
-    LoadA(a_from, a_left, rows);
+    rows.Load(a_from, a_left);
     a_from[0] += kTileK;
     a_from[1] += kTileK;
     a_left -= kTileK;
   };
 
   for (int k_block = 0; k_block < kStages - 1; ++k_block) load_b(k_block, k_block);
-  rows.StartTile(true);
   load_a();
   // With few rows cuBLAS cuts K into parts, and rounds less. A narrow tile has the registers to
   // match that, by adding in runs.
@@ -147,15 +172,16 @@ __global__ void __launch_bounds__(kMathThreads, 1) MmaGemm(const __grid_constant
 #pragma unroll 1
     for (int left = min(kRun, item.end - k_block); left > 0; --left, ++k_block) {
       SplitBlock a = rows.Split();
-      if (rows.Overflowed(a)) {
-        rows.Rescale();
+      if (Overflowed(a)) {
+        rows.Rescale(rows.Measure());
         a = rows.Split();
       }
       load_a();
       __pipeline_wait_prior(kStages - 2);
       __syncthreads();
       load_b(k_block + kStages - 1, stage == 0 ? kStages - 1 : stage - 1);
-      MultiplyBlock(a, rows, shared.stages[stage], kRun == INT_MAX ? total : run);
+      MultiplyBlock(a, rows.scales, stages + stage * kStageBytes + GroupsOfB::Place(),
+                    gemm.plan.parts, kRun == INT_MAX ? total : run);
       stage = stage + 1 == kStages ? 0 : stage + 1;
     }
 #pragma unroll
@@ -163,11 +189,11 @@ __global__ void __launch_bounds__(kMathThreads, 1) MmaGemm(const __grid_constant
   }
 
   const StagedTile tile{shared.staged.sums, shared.staged.magnitudes};
-  TileWriter<false> writer(gemm, item);
-  __syncthreads();
-  tile.Fill(total, rows, gemm.plan.a_is_weight);
-  __syncthreads();
-  writer.Write(tile, Warp(), kMathWarps);
+  WriteTile<false>(gemm, item, tile, Uniform(Warp()), kMathWarps, [&] {
+    __syncthreads();
+    tile.Fill(total, rows.scales, {}, gemm.plan.a_is_weight);
+    __syncthreads();
+  });
 #else
   __trap();
 #endif

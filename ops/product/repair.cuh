@@ -2,6 +2,8 @@
 
 #pragma once
 
+#include <cfloat>
+
 #include "ops/product/fragments.cuh"
 #include "ops/product/gemm.h"
 
@@ -77,5 +79,41 @@ struct ExactPair {
     return {{SumOverLanes(sums[0], kWarpSize), SumOverLanes(sums[1], kWarpSize)}, false};
   }
 };
+
+// A pair must be finite, and large enough that the bits lost in the split do not show.
+__device__ __forceinline__ bool IsTrusted(float first, float second, float least) {
+  const float size = fabsf(first) + fabsf(second);
+  return (size >= least) & (size <= FLT_MAX);
+}
+
+// Of a pair of results: a row, and the first of two features.
+struct Place {
+  int row;
+  int feature;
+};
+
+// The warp computes again each pair of `y` that has its bit set in `doubtful`, at place(pair). A
+// row with a NaN needs that only once.
+template <int kCount, typename PlaceOf>
+__device__ __forceinline__ void RepairPairs(const SplitGemm& gemm, uint32_t doubtful, PlaceOf place,
+                                            Floats<kCount>& y) {
+  while (const uint32_t owners = __ballot_sync(kAllLanes, doubtful != 0)) {
+    const int owner = __ffs(owners) - 1;
+    const int pair = __shfl_sync(kAllLanes, __ffs(doubtful) - 1, owner);
+    const int row = __shfl_sync(kAllLanes, place(pair).row, owner);
+    const int feature = __shfl_sync(kAllLanes, place(pair).feature, owner);
+    const ExactPair exact = ExactPair::Of(gemm, row, feature);
+    uint32_t settled = Lane() == owner ? 1u << pair : 0;
+#pragma unroll
+    for (int i = 0; i < kCount / 2; ++i) {
+      settled |= uint32_t{exact.row_has_nan && place(i).row == row} << i;
+    }
+    doubtful &= ~settled;
+#pragma unroll
+    for (int i = 0; i < kCount; ++i) {
+      if (settled >> i / 2 & 1) y[i] = exact.row_has_nan ? NAN : exact.values[i % 2];
+    }
+  }
+}
 
 }  // namespace fuseserve::ops::product

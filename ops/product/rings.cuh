@@ -10,10 +10,10 @@
 
 #include "ops/common/launch.cuh"
 #include "ops/product/epilogue.cuh"
+#include "ops/product/wgmma.cuh"
 
 namespace fuseserve::ops::product {
 
-inline constexpr int kGroupThreads = 128;
 inline constexpr int kMathGroups = kMathThreads / kGroupThreads;
 inline constexpr int kWriterWarps = 4;
 
@@ -29,9 +29,13 @@ struct Ring {
   cutlass::arch::ClusterTransactionBarrier full[kMaxStages];
   cutlass::arch::ClusterBarrier empty[kMaxStages];
 
-  __device__ void Init(int stage, int reading_warps) {
-    full[stage].init(1);
-    empty[stage].init(reading_warps);
+  // By one thread. Lanes would take turns, with a fence for each barrier.
+  __device__ void Init(int reading_warps) {
+#pragma unroll
+    for (int stage = 0; stage < kMaxStages; ++stage) {
+      full[stage].init(1);
+      empty[stage].init(reading_warps);
+    }
   }
 };
 
@@ -81,6 +85,7 @@ struct ArenaLayout {
 
 // The copy engine is slow to fill rows past the end with zeros, so a last, short box has its own
 // description. The stage's other rows keep what they held, and their results are never written out.
+// A stage's first box is always whole, so that they never hold rubbish, which would need rescaling.
 struct MapsOfA {
   CUtensorMap whole;
   CUtensorMap last;
@@ -131,11 +136,13 @@ __device__ __forceinline__ void LoadA(const SplitGemm& gemm, const ArenaLayout& 
   const GemmPlan& plan = gemm.plan;
   const auto hint =
       static_cast<uint64_t>(plan.b_tiles == 1 ? Hint::EVICT_FIRST : Hint::EVICT_NORMAL);
+  int unused_stages = layout.a_stages;
   const auto start = [&](const WorkItem& item) {
     const int first_row = item.a_tile * kTileA + group * kBoxRows;
-    const int rows = RowsInBox(gemm, first_row);
-    const CUtensorMap* const map = first_row + kBoxRows < gemm.RowsOfA() ? &maps.whole : &maps.last;
-    return [&, first_row, rows, map](int k_block, int stage, auto& full) {
+    return [&, first_row](int k_block, int stage, auto& full) {
+      const int rows = unused_stages > 0 ? kBoxRows : RowsInBox(gemm, first_row);
+      const CUtensorMap* const map = rows == kBoxRows ? &maps.whole : &maps.last;
+      unused_stages = max(unused_stages - 1, 0);
       full.arrive_and_expect_tx(2 * rows * kSwizzleBytes);
       if (rows == 0) return;
 #pragma unroll

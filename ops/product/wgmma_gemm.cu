@@ -4,6 +4,7 @@
 #include <cudaTypedefs.h>
 #include <cutlass/arch/reg_reconfig.h>
 
+#include <cute/arch/cluster_sm90.hpp>
 #include <map>
 #include <mutex>
 #include <stdexcept>
@@ -19,9 +20,16 @@ constexpr int kThreads = kMathThreads + 2 * kGroupThreads;
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
 
+constexpr int kFirstLoader = kMathWarps + kWriterWarps;
 constexpr int kMathRegisters = 208;
 constexpr int kWriterRegisters = 72;
 constexpr int kLoaderRegisters = 24;
+
+// Hides where the address came from, or the compiler would ask for it again beside the products.
+__device__ __forceinline__ Shared& InRegister(Shared& shared) {
+  return *static_cast<Shared*>(
+      __cvta_shared_to_generic(Uniform(cute::cast_smem_ptr_to_uint(&shared))));
+}
 
 __device__ __forceinline__ void SyncMathWarps() {
   asm volatile("bar.sync 3, %0;" ::"n"(kMathThreads) : "memory");
@@ -41,54 +49,66 @@ __device__ __forceinline__ bool GoesToWriters(const GemmPlan& plan, int index) {
   return index + plan.blocks < plan.Items();
 }
 
-// Multiplies and stages each of the block's tiles.
-template <int kTileB>
-__device__ __forceinline__ void StageTiles(const SplitGemm& gemm, const StagedTile& tile,
-                                           Shared& shared, Multiplier& multiplier) {
-  const GemmPlan& plan = gemm.plan;
-  uint32_t parity = 1;
-#pragma unroll 1
-  for (int index = blockIdx.x;; index += plan.blocks, parity ^= 1) {
-    const bool handed_over = GoesToWriters(plan, index);
-    const WorkItem& last = shared.last_item;
-    const int blocks = handed_over ? plan.k_blocks : Uniform(last.end - last.begin);
-    const int a_tile = handed_over ? plan.Item(index).a_tile : last.a_tile;
-    const auto sums =
-        multiplier.Multiply<kTileB>(blocks, a_tile * kTileA + RowOfA() < gemm.RowsOfA());
-    if (plan.Items() > plan.blocks) {
-      shared.written.wait(parity);
+// The block's tiles, as the math warps meet them. The tensor cores wait for whatever comes between
+// two tiles, so this neither divides nor reads shared memory there.
+class MathTiles {
+ public:
+  // The reduction puts a value that all lanes have in a uniform register.
+  __device__ MathTiles(const GemmPlan& plan, const StagedTile& staged, Shared& shared)
+      : plan_(plan),
+        staged_(staged),
+        shared_(shared),
+        last_blocks_(__reduce_max_sync(kAllLanes, shared.last_item.end - shared.last_item.begin)) {}
+
+  __device__ bool IsLast() const { return !GoesToWriters(plan_, index_); }
+  __device__ int Blocks() const { return IsLast() ? last_blocks_ : plan_.k_blocks; }
+
+  template <int kCount>
+  __device__ void Stage(const Floats<kCount>& sums, const RowScales& scales, Corner corner) {
+    if (plan_.Items() > plan_.blocks) {
+      shared_.written.wait(parity_);
     } else {
       SyncMathWarps();  // Both warpgroups have left the rings.
     }
-    tile.Fill(sums, multiplier.rows(), plan.a_is_weight);
-    if (!handed_over) return;
-    shared.staged.arrive();
+    staged_.Fill(sums, scales, corner, plan_.a_is_weight);
+    if (IsLast()) return;
+    shared_.staged.arrive();
+    index_ += plan_.blocks;
+    parity_ ^= 1;
   }
-}
+
+ private:
+  const GemmPlan& plan_;
+  const StagedTile& staged_;
+  Shared& shared_;
+  const int last_blocks_;
+  int index_ = blockIdx.x;
+  uint32_t parity_ = 1;
+};
 
 __device__ __forceinline__ void RunMath(const SplitGemm& gemm, const ArenaLayout& layout,
-                                        Shared& shared, int group) {
+                                        Shared& shared, int warp) {
   const StagedTile tile = layout.Staged(shared);
-  Multiplier multiplier(shared, layout, group);
-
+  Multiplier multiplier(shared, layout, warp / kGroupWarps);
+  MathTiles tiles(gemm.plan, tile, shared);
+  AwaitPreviousKernel();
   if (gemm.plan.tile_b == 128) {
-    StageTiles<128>(gemm, tile, shared, multiplier);
+    multiplier.Multiply<128>(tiles);
   } else if (gemm.plan.tile_b == 96) {
-    StageTiles<96>(gemm, tile, shared, multiplier);
+    multiplier.Multiply<96>(tiles);
   } else if (gemm.plan.tile_b == 64) {
-    StageTiles<64>(gemm, tile, shared, multiplier);
+    multiplier.Multiply<64>(tiles);
   } else if (gemm.plan.tile_b == 32) {
-    StageTiles<32>(gemm, tile, shared, multiplier);
+    multiplier.Multiply<32>(tiles);
   } else {
-    StageTiles<16>(gemm, tile, shared, multiplier);
+    multiplier.Multiply<16>(tiles);
   }
   multiplier.Finish();
 
   WorkItem item = shared.last_item;
   item.parts = Uniform(item.parts);
-  TileWriter<true> writer(gemm, item);
-  item.parts > 1 ? SyncCluster() : SyncMathWarps();
-  writer.Write(tile, item.part * kMathWarps + Warp(), item.parts * kMathWarps);
+  WriteTile<true>(gemm, item, tile, Uniform(item.part) * kMathWarps + warp, item.parts * kMathWarps,
+                  [&] { item.parts > 1 ? SyncCluster() : SyncMathWarps(); });
   // A block's shared memory must outlive the others' reads.
   if (item.parts > 1) MeetCluster();
 }
@@ -107,18 +127,52 @@ __device__ __forceinline__ void PrefetchFeatures(const SplitGemm& gemm, const Wo
   if (bias != nullptr && feature < gemm.shape.features) prefetch(bias + feature);
 }
 
+// A thread asks for one row of the tile's residual, which has mostly left L2 by now.
+__device__ __forceinline__ void PrefetchResidual(const SplitGemm& gemm, const WorkItem& item) {
+  constexpr int kLineFloats = 32;
+  const GemmPlan& plan = gemm.plan;
+  const int place = threadIdx.x % kGroupThreads;
+  const int row = (plan.a_is_weight ? item.b_tile : item.a_tile) * plan.TileRows() + place;
+  if (gemm.epilogue.residual == nullptr || item.part > 0 || place >= plan.TileRows() ||
+      row >= gemm.shape.rows) {
+    return;
+  }
+  const int first = (plan.a_is_weight ? item.a_tile : item.b_tile) * plan.TileFeatures();
+  const int end = min(first + plan.TileFeatures(), static_cast<int>(gemm.shape.features));
+#pragma unroll 1
+  for (int feature = first; feature < end; feature += kLineFloats) {
+    asm volatile("prefetch.global.L2 [%0];" ::"l"(gemm.epilogue.residual +
+                                                  row * gemm.shape.features + feature));
+  }
+}
+
 __device__ __forceinline__ void RunWriters(const SplitGemm& gemm, const ArenaLayout& layout,
                                            Shared& shared) {
   const GemmPlan& plan = gemm.plan;
   uint32_t parity = 0;
 #pragma unroll 1
   for (int index = blockIdx.x; GoesToWriters(plan, index); index += plan.blocks, parity ^= 1) {
-    TileWriter<false> writer(gemm, plan.Item(index));
-    shared.staged.wait(parity);
-    writer.Write(layout.Staged(shared), Warp() % kWriterWarps, kWriterWarps);
+    const WorkItem item = plan.Item(index);
+    PrefetchResidual(gemm, item);
+    WriteTile<false>(gemm, item, layout.Staged(shared), Uniform(Warp() % kWriterWarps),
+                     kWriterWarps, [&] { shared.staged.wait(parity); });
     shared.written.arrive();
   }
   PrefetchFeatures(gemm, shared.last_item);
+  PrefetchResidual(gemm, shared.last_item);
+}
+
+__device__ __forceinline__ void InitBarriers(const MapsOfA& a_maps, Shared& shared, int loader) {
+  if (loader < kMathGroups) {
+    cute::prefetch_tma_descriptor(&a_maps.whole);
+    shared.a_rings[loader].Init(kMathWarps / kMathGroups);
+  } else if (loader == kMathGroups) {
+    shared.b_ring.Init(kMathWarps);
+  } else {
+    shared.staged.init(kMathThreads);
+    shared.written.init(kWriterWarps * kWarpSize);
+  }
+  cutlass::arch::fence_barrier_init();
 }
 
 __device__ __forceinline__ void RunLoader(const SplitGemm& gemm, const ArenaLayout& layout,
@@ -149,36 +203,35 @@ __global__ void __launch_bounds__(kThreads, 1)
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
   extern __shared__ __align__(alignof(Shared)) char memory[];
   auto& shared = *reinterpret_cast<Shared*>(memory);
-  if (threadIdx.x < kMaxStages) {
-    for (Ring& ring : shared.a_rings) ring.Init(threadIdx.x, kMathWarps / kMathGroups);
-    shared.b_ring.Init(threadIdx.x, kMathWarps);
-    if (threadIdx.x == 0) {
-      cute::prefetch_tma_descriptor(gemm.RowsOfA() <= kBoxRows ? &a_maps.last : &a_maps.whole);
-      shared.staged.init(kMathThreads);
-      shared.written.init(kWriterWarps * kWarpSize);
-    }
-    cutlass::arch::fence_barrier_init();
-  } else if (threadIdx.x == kWarpSize) {
-    const GemmPlan& plan = gemm.plan;
-    const int others = (plan.Items() - 1 - static_cast<int>(blockIdx.x)) / plan.blocks;
-    shared.last_item = plan.Item(blockIdx.x + others * plan.blocks);
-  }
-  __syncthreads();
   AdmitNextKernel();
+  const int warp = Uniform(Warp());
+  if (warp >= kFirstLoader) {
+    if (cute::elect_one_sync()) InitBarriers(a_maps, shared, warp - kFirstLoader);
+    // Each loader fills the ring that it made, and so need not wait for the others.
+    __syncwarp();
+    asm volatile("bar.arrive 0, %0;" ::"n"(kThreads) : "memory");
+  } else {
+    if (threadIdx.x == kMathThreads) {
+      const GemmPlan& plan = gemm.plan;
+      const int others = (plan.Items() - 1 - static_cast<int>(blockIdx.x)) / plan.blocks;
+      shared.last_item = plan.Item(blockIdx.x + others * plan.blocks);
+    }
+    __syncwarp();
+    asm volatile("bar.sync 0, %0;" ::"n"(kThreads) : "memory");
+  }
 
-  const int group = Uniform(threadIdx.x / kGroupThreads);
+  const int group = warp / kGroupWarps;
   if (group < kMathGroups) {
     cutlass::arch::warpgroup_reg_alloc<kMathRegisters>();
-    AwaitPreviousKernel();
-    RunMath(gemm, layout, shared, group);
+    RunMath(gemm, layout, InRegister(shared), warp);
   } else if (group == kMathGroups) {
     cutlass::arch::warpgroup_reg_dealloc<kWriterRegisters>();
     AwaitPreviousKernel();
-    RunWriters(gemm, layout, shared);
+    RunWriters(gemm, layout, InRegister(shared));
     FollowCluster(gemm.plan);
   } else {
     cutlass::arch::warpgroup_reg_dealloc<kLoaderRegisters>();
-    if (Lane() == 0) RunLoader(gemm, layout, a_maps, shared);
+    if (cute::elect_one_sync()) RunLoader(gemm, layout, a_maps, shared);
     FollowCluster(gemm.plan);
   }
 #else

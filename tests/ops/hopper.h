@@ -1,6 +1,7 @@
 #pragma once
 
 #include "ops/common/gpu.h"
+#include "ops/product/plan.h"
 
 namespace fuseserve::ops {
 
@@ -10,5 +11,8 @@ inline constexpr Gpu kHopper{.sm_count = 132,
                              .has_wgmma = true,
                              .has_mma = true,
                              .max_shared_bytes = 227 * 1024};
+
+// An H100's.
+inline constexpr product::ClusterCapacity kCapacity{0, 132, 66, 39, 30, 22, 17, 15, 15};
 
 }  // namespace fuseserve::ops

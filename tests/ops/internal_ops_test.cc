@@ -1,5 +1,5 @@
-// Every internal kernel of attention, norms and element-wise work, at the edges of its tiles and
-// with no Python, for compute-sanitizer. Each is held to its decomposition in float64 on the CPU.
+// Every kernel of the internal ops, at the edges of its tiles and with no Python, for
+// compute-sanitizer. Each is held to its decomposition in float64 on the CPU.
 
 #include <ATen/Context.h>
 #include <ATen/core/dispatch/Dispatcher.h>
@@ -8,6 +8,8 @@
 #include <ATen/ops/tensor.h>
 #include <gtest/gtest.h>
 
+#include <array>
+#include <cstdlib>
 #include <limits>
 #include <optional>
 #include <string>
@@ -20,12 +22,16 @@ using Arguments = std::vector<c10::IValue>;
 constexpr std::nullopt_t kNone = std::nullopt;
 
 // Arguments that are left out take their defaults. Returns the first result.
-at::Tensor CallOp(const std::string& name, Arguments stack) {
+c10::IValue CallBoxed(const std::string& name, Arguments stack) {
   const auto op =
       c10::Dispatcher::singleton().findSchemaOrThrow(("fuseserve::" + name).c_str(), "");
   op.schema().checkAndNormalizeInputs(stack);
   op.callBoxed(stack);
-  return stack.front().toTensor();
+  return stack.front();
+}
+
+at::Tensor CallOp(const std::string& name, const Arguments& arguments) {
+  return CallBoxed(name, arguments).toTensor();
 }
 
 template <typename Convert>
@@ -119,6 +125,48 @@ TEST_P(InternalOpsTest, RotaryAndGate) {
 
 TEST_P(InternalOpsTest, SegmentSum) {
   CheckOp("_segment_sum", {Normal({70, 33}), at::tensor({-2, 50, 50, 51, 99}, at::kInt)});
+}
+
+TEST_P(InternalOpsTest, DepthwiseConvolutions) {
+  using Pair = std::vector<int64_t>;
+  const std::vector<std::array<int64_t, 3>> layers{{3, 1, 1}, {3, 2, 1}, {5, 1, 1},
+                                                   {5, 2, 1}, {7, 1, 1}, {4, 3, 2}};
+  for (const auto& [window, stride, dilation] : layers) {
+    CheckOp("_convolution",
+            {Normal({2, 12, 9, 11}), Normal({12, 1, window, window}), Normal({12}), kNone,
+             Pair(2, stride), Pair(2, window / 2), Pair(2, dilation), 12, "relu"});
+  }
+}
+
+TEST_P(InternalOpsTest, PoolingAndGroupNorm) {
+  using Pair = std::vector<int64_t>;
+  const at::Tensor x = Normal({2, 36, 9, 11}).add(1).contiguous(at::MemoryFormat::ChannelsLast);
+  CheckOp("_max_pool", {x, Pair{3, 3}, Pair{2, 2}, Pair{1, 1}});
+  CheckOp("_global_pool", {x});
+  CheckOp("_group_norm", {x, 3, kNone, kNone, 1e-5, "silu", 0.0});
+}
+
+// These reach the kernel for a few rows, the skinny one alone and in clusters, and the persistent.
+TEST_P(InternalOpsTest, WeightsThatWereSplit) {
+  if (GetParam() != at::kFloat) return;
+  const std::vector<std::array<int64_t, 3>> shapes{{3, 131, 68},   {70, 250, 60},
+                                                   {9, 100, 1100}, {128, 770, 512},
+                                                   {40, 131, 640}, {2100, 1100, 128}};
+  for (const char* path : {"split", "mma"}) {
+    setenv("FUSESERVE_LINEAR_PATH", path, 1);
+    for (const auto& [rows, features, k] : shapes) {
+      const at::Tensor x = Normal({rows, k});
+      x[1][2] = std::numeric_limits<float>::quiet_NaN();
+      const Arguments plain{x, Normal({features, k}), Normal({features}), "relu",
+                            Normal({rows, features})};
+      const Arguments on_gpu = OnGpu(plain);
+      const auto parts = CallBoxed("_split_weight", {on_gpu[1]}).toTensorVector();
+      ExpectNear(CallOp("_split_linear", {on_gpu[0], parts.at(0), parts.at(1), parts.at(2),
+                                          features, k, on_gpu[2], "relu", on_gpu[4], parts.at(0)}),
+                 ExactResult("linear_epilogue", plain));
+    }
+  }
+  unsetenv("FUSESERVE_LINEAR_PATH");
 }
 
 INSTANTIATE_TEST_SUITE_P(In, InternalOpsTest, testing::Values(at::kFloat, at::kHalf),

@@ -127,7 +127,7 @@ TEST_P(LinearTest, AWrongShapeIsNamed) {
 std::string Name(const testing::TestParamInfo<std::string>& info) { return info.param; }
 
 INSTANTIATE_TEST_SUITE_P(On, RowOpsTest, testing::Values("cpu", "auto"), Name);
-INSTANTIATE_TEST_SUITE_P(On, LinearTest, testing::Values("cpu", "split", "cublaslt"), Name);
+INSTANTIATE_TEST_SUITE_P(On, LinearTest, testing::Values("cpu", "split", "mma", "cublaslt"), Name);
 
 }  // namespace
 }  // namespace fuseserve::ops

@@ -4,14 +4,13 @@
 #include <vector>
 
 #include "ops/product/plan.h"
+#include "tests/ops/hopper.h"
 
 namespace fuseserve::ops::product {
 namespace {
 
 constexpr OperandForms kBothStream{.x_streams = true, .weight_streams = true};
 constexpr OperandForms kSplitAtLoad{.x_streams = true, .weight_is_split = true};
-// An H100's.
-constexpr ClusterCapacity kCapacity{0, 132, 66, 39, 30, 22, 17, 15, 15};
 
 GemmPlan Plan(const GemmShape& shape, OperandForms forms) {
   return PlanWgmma(shape, forms, kCapacity).value();

@@ -56,7 +56,18 @@ def test_transformer_layers(kernel, rows, layer):
     check_split(x.abs(), weights(*layer).abs())
 
 
-@pytest.mark.parametrize("rows", [2, 20])
+@pytest.mark.parametrize("seed", range(60))
+def test_few_rows(kernel, seed):
+    rng = random.Random(seed)
+    rows, features, k = rng.randint(5, 300), *(int(2 ** rng.uniform(0, 10.5)) for _ in "nk")
+    x = random_view(rng, [rows, 4 * k], torch.float32)
+    x[rng.randrange(rows), rng.randrange(k)] = rng.choice([1e4, NAN, INF])
+    bias = rng.choice([None, torch.randn(2 * features)])
+    residual = rng.choice([None, torch.randn(rows, 2 * features)])
+    check_split(x, weights(2 * features, 4 * k), bias, rng.choice(["none", "relu"]), residual)
+
+
+@pytest.mark.parametrize("rows", [2, 20, 9000])
 @pytest.mark.parametrize("decades", [2, 4, 6, 15])
 def test_small_weights_keep_their_bits_where_the_inputs_make_up_for_them(kernel, decades, rows):
     spread = 10 ** torch.empty(512).uniform_(-decades, decades)
@@ -79,19 +90,29 @@ def test_rows_that_grow_or_shrink_along_k(kernel, growth):
     check_split(torch.randn(300, 1024) * growth ** torch.arange(1024), weights(200, 1024))
 
 
-def test_infinities_and_nan_stay_in_their_rows(kernel):
-    x, weight = torch.randn(9, 1024), weights(300, 1024)
+@pytest.mark.parametrize("rows", [9, 9000])
+def test_infinities_and_nan_stay_in_their_rows(kernel, rows):
+    x, weight = torch.randn(rows, 1024), weights(300, 1024)
     x[1, 5], x[2, 70], x[3, 0], x[4, 8], x[4, 100] = INF, -INF, NAN, INF, -INF
     weight[30, 5], weight[31, 5] = 0, -1e-30
     check_split(x, weight)
     check_split(x[:4], weight)
 
 
-def test_a_row_has_the_same_bits_whatever_its_neighbours_hold(kernel):
-    x, layer = torch.randn(64, 768), split_layer(weights(256, 768))
-    alone = layer(x)[0]
-    x[1:] *= 1.1 ** torch.arange(768)
-    assert torch.equal(layer(x)[0], alone)
+@pytest.mark.parametrize("rows", [64, 20_000])
+def test_a_row_has_the_same_bits_whatever_its_neighbours_hold(kernel, rows):
+    x, layer = torch.randn(rows, 768), split_layer(weights(256, 768))
+    alone = layer(x)[::2]
+    x[1::2] *= 1.1 ** torch.arange(768)
+    assert torch.equal(layer(x)[::2], alone)
+
+
+@pytest.mark.parametrize("rows", [64, 20_000])
+def test_values_at_the_edge_of_a_rows_scale(kernel, rows):
+    x = torch.rand(rows, 512)
+    x[:, 0] = 1  # So 16 is the first power of two that does not fit.
+    x[:, 300] = 16 - torch.randint(0, 64, [rows]) / 2**12
+    check_split(x, weights(256, 512))
 
 
 @pytest.mark.parametrize("rows", [1, 128, 6304])

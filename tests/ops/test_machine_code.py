@@ -81,3 +81,11 @@ def test_the_compiler_has_not_serialised_the_products(gemm):
     products = [text for text, _, _ in gemm if "HGMMA" in text]
     assert products
     assert len(products) == 12 * sum("gsb0" in text for text in products)
+
+
+@pytest.mark.parametrize("family", ["7MmaGemm", "SkinnyGemm"])
+def test_no_register_is_spilt(kernels, family):
+    members = {name: code for name, code in kernels.items() if family in name}
+    assert members
+    for name, code in members.items():
+        assert not re.search(r"\b(STL|LDL)\b", code), name
