@@ -1,6 +1,6 @@
 if(FUSESERVE_WITH_CUDA)
   add_executable(fuseserve-tune EXCLUDE_FROM_ALL
-    tune/linear.cc tune/main.cc tune/softmax.cc tune/timing.cu)
+    tune/convolution.cc tune/linear.cc tune/main.cc tune/softmax.cc tune/timing.cu)
   set_target_properties(fuseserve-tune PROPERTIES UNITY_BUILD OFF)
   target_link_libraries(fuseserve-tune PRIVATE fuseserve_kernels)
 endif()

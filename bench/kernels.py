@@ -1,10 +1,11 @@
-"""The optimiser's attention, norm, rotary and gate kernels, each beside libtorch's. Needs a GPU.
+"""The optimiser's own kernels, each beside libtorch's. Needs a GPU.
 
-python -m bench.kernels [attention] [masks] [norms] [elementwise]
+python -m bench.kernels [attention] [masks] [norms] [elementwise] [convolutions]
 """
 
 import argparse
 import itertools
+import os
 import random
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
@@ -128,8 +129,45 @@ def elementwise() -> Iterator[Case]:
         )
 
 
+def _convolution_by(path: str, x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    os.environ["FUSESERVE_CONVOLUTION_PATH"] = path
+    padding = [weight.size(-1) // 2] * 2
+    y: Tensor = ops._convolution(x, weight, bias, None, [1, 1], padding, [1, 1], 1, "relu")
+    return y
+
+
+def _stock_convolution(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return F.conv2d(x, weight, bias, padding=weight.size(-1) // 2).relu_()
+
+
+def convolutions() -> Iterator[Case]:
+    layers = [(112, 16, 96, 1), (56, 144, 24, 1), (14, 128, 32, 3), (7, 960, 160, 1)]
+    for size, width in ((56, 64), (28, 128), (14, 256), (7, 512)):
+        layers += [
+            (size, width, width, 3),
+            (size, width, 4 * width, 1),
+            (size, 4 * width, width, 1),
+        ]
+    for (name, dtype), batch, layer in itertools.product(TYPES.items(), (1, 2, 4, 8), layers):
+        size, inputs, outputs, window = layer
+        operands = (
+            torch.randn(batch, size, size, inputs, dtype=dtype).permute(0, 3, 1, 2),
+            torch.randn(outputs, window, window, inputs, dtype=dtype).permute(0, 3, 1, 2),
+            torch.randn(outputs, dtype=dtype),
+        )
+        yield (
+            f"{name}, {batch} x {size}^2, {inputs} to {outputs}, {window}^2",
+            {
+                "ours": partial(_convolution_by, "auto", *operands),
+                "libtorch": partial(_stock_convolution, *operands),
+                "own": partial(_convolution_by, "own", *operands),
+                "cuDNN": partial(_convolution_by, "cudnn", *operands),
+            },
+        )
+
+
 GROUPS: dict[str, Callable[[], Iterator[Case]]] = {
-    group.__name__: group for group in (attention, masks, norms, elementwise)
+    group.__name__: group for group in (attention, masks, norms, elementwise, convolutions)
 }
 
 

@@ -1,6 +1,7 @@
 # Launch choices: no torch and no CUDA, so they are tested everywhere.
 add_library(fuseserve_plans STATIC
-  attention/plan.cc norm/plan.cc product/plan.cc product/skinny_plan.cc softmax/plan.cc)
+  attention/plan.cc convolution/plan.cc norm/plan.cc product/plan.cc product/skinny_plan.cc
+  softmax/plan.cc)
 
 add_library(fuseserve_ops SHARED
   autocast.cc
@@ -33,6 +34,7 @@ if(FUSESERVE_WITH_CUDA)
     common/gpu.cu
     convolution/global_pool.cu
     convolution/group_norm.cu
+    convolution/implicit_gemm.cu
     convolution/kernel.cu
     gated/kernel.cu
     norm/kernel.cu
@@ -60,7 +62,7 @@ if(FUSESERVE_WITH_CUDA)
 
   target_sources(fuseserve_ops PRIVATE
     attention/cuda.cc attention/own.cc bias_relu/cuda.cc
-    convolution/cuda.cc convolution/cuda_reductions.cc convolution/cudnn_relu.cc gated/cuda.cc
+    convolution/cuda.cc convolution/cuda_reductions.cc convolution/cudnn.cc gated/cuda.cc
     linear/cuda.cc linear/cuda_low_precision.cc linear/cuda_product.cc linear/cuda_split.cc
     norm/cuda.cc rotary/cuda.cc segment_sum/cuda.cc softmax/cuda.cc softplus/cuda.cc)
   target_link_libraries(fuseserve_ops PRIVATE fuseserve_kernels)

@@ -1,8 +1,6 @@
 #include <algorithm>
 #include <cstdio>
 #include <functional>
-#include <map>
-#include <ranges>
 #include <vector>
 
 #include "bench/tune/timing.h"
@@ -51,17 +49,12 @@ class Tuner {
     if (forms.weight_is_split && shape.rows <= product::kMaxGemvRows) {
       std::printf(" | GEMV %.1f", Time(shape, forms, chosen, calls, product::LaunchGemv));
     }
-    print(chosen, Time(shape, forms, chosen, calls));
-    std::multimap<double, GemmPlan> ranked;
-    for (const GemmPlan& plan : WgmmaPlans(shape, forms, capacity)) {
-      if (count > 0 && EstimateWgmmaMicroseconds(shape, forms, plan) < 1.6 * estimate) {
-        ranked.emplace(Time(shape, forms, plan, calls), plan);
-      }
-    }
-    for (const auto& [microseconds, plan] : ranked | std::views::take(count)) {
-      print(plan, microseconds);
-    }
-    std::puts("");
+    std::vector<GemmPlan> plans = WgmmaPlans(shape, forms, capacity);
+    std::erase_if(plans, [&](const GemmPlan& plan) {
+      return EstimateWgmmaMicroseconds(shape, forms, plan) >= 1.6 * estimate;
+    });
+    const auto time = [&](const GemmPlan& plan) { return Time(shape, forms, plan, calls); };
+    PrintRanked(chosen, plans, count, time, print);
     if (forms.weight_is_split) TuneSkinny(shape, chosen, calls, count);
   }
 
@@ -88,15 +81,7 @@ class Tuner {
                   EstimateSkinnyMicroseconds(shape, plan));
     };
     std::printf("  skinny, with g warpgroups");
-    print(*chosen, time(*chosen));
-    std::multimap<double, SkinnyPlan> ranked;
-    for (const SkinnyPlan& plan : SkinnyPlans(shape, capacity)) {
-      if (count > 0) ranked.emplace(time(plan), plan);
-    }
-    for (const auto& [microseconds, plan] : ranked | std::views::take(count)) {
-      print(plan, microseconds);
-    }
-    std::puts("");
+    PrintRanked(*chosen, SkinnyPlans(shape, capacity), count, time, print);
   }
 
   static float* Floats(float low) {

@@ -13,8 +13,10 @@ int main(int argc, char** argv) {
     fuseserve::tune::TuneSoftmax(shown);
   } else if (op == "linear") {
     fuseserve::tune::TuneLinear(shown);
+  } else if (op == "convolution") {
+    fuseserve::tune::TuneConvolution(shown);
   } else {
-    std::fputs("usage: fuseserve-tune softmax|linear [PLANS_SHOWN]\n", stderr);
+    std::fputs("usage: fuseserve-tune softmax|linear|convolution [PLANS_SHOWN]\n", stderr);
     return 2;
   }
   return 0;

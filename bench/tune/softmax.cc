@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <cstdio>
-#include <map>
 #include <vector>
 
 #include "bench/tune/timing.h"
@@ -34,11 +33,6 @@ std::vector<SoftmaxPlan> Candidates(const SoftmaxShape& shape) {
   return plans;
 }
 
-void Print(const SoftmaxPlan& plan, double microseconds, double copy) {
-  std::printf(" | %dp %dt %dc %.1f %.0f%%", plan.packs, plan.threads, plan.cluster, microseconds,
-              100 * copy / microseconds);
-}
-
 void TuneShape(const SoftmaxShape& shape, const void* x, void* out, int shown) {
   const int64_t bytes = shape.outer * shape.width * ops::ByteSize(shape.type);
   const int calls = bytes > kArrayBytes / 8 ? 1 : 10;
@@ -51,14 +45,11 @@ void TuneShape(const SoftmaxShape& shape, const void* x, void* out, int shown) {
   };
   std::printf("f%d %ldx%ld copy %.1f", 8 * ops::ByteSize(shape.type), shape.outer, shape.width,
               copy);
-  const SoftmaxPlan chosen = PlanSoftmax(shape, ops::CurrentGpu());
-  Print(chosen, time(chosen), copy);
-  std::multimap<double, SoftmaxPlan> ranked;
-  for (const SoftmaxPlan& plan : Candidates(shape)) ranked.emplace(time(plan), plan);
-  for (const auto& [microseconds, plan] : ranked) {
-    if (shown-- > 0) Print(plan, microseconds, copy);
-  }
-  std::puts("");
+  PrintRanked(PlanSoftmax(shape, ops::CurrentGpu()), Candidates(shape), shown, time,
+              [&](const SoftmaxPlan& plan, double microseconds) {
+                std::printf(" | %dp %dt %dc %.1f %.0f%%", plan.packs, plan.threads, plan.cluster,
+                            microseconds, 100 * copy / microseconds);
+              });
 }
 
 }  // namespace

@@ -28,14 +28,8 @@ struct Sums {
   __device__ float Total(int i) const { return large[i] + small[i]; }
 
   __device__ static void Multiply(const uint32_t* a, const uint32_t* b, float* sums) {
-#pragma unroll
-    for (int i = 0; i < 2; ++i) {
-      float* const d = sums + 4 * i;
-      asm("mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-          "{%8, %9}, {%0, %1, %2, %3};"
-          : "+f"(d[0]), "+f"(d[1]), "+f"(d[2]), "+f"(d[3])
-          : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[2 * i]), "r"(b[2 * i + 1]));
-    }
+    Mma<__half>(a, b, sums);
+    Mma<__half>(a, b + 2, sums + 4);
   }
 };
 
@@ -85,26 +79,10 @@ struct MmaCores {
 
  private:
   template <bool kTransposed>
-  __device__ static void LoadMatrices(const char* row, uint32_t (&to)[4]) {
-    const auto address = static_cast<uint32_t>(__cvta_generic_to_shared(row));
-    if constexpr (kTransposed) {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.trans.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "r"(address)
-                   : "memory");
-    } else {
-      asm volatile("ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-                   : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-                   : "r"(address)
-                   : "memory");
-    }
-  }
-
-  template <bool kTransposed>
   __device__ static Fragment Load(const char* row) {
     Fragment fragment;
-    LoadMatrices<kTransposed>(row, fragment.hi);
-    LoadMatrices<kTransposed>(row + F::kLoOffset, fragment.lo);
+    LoadMatrices<kTransposed>(SharedAddress(row), fragment.hi);
+    LoadMatrices<kTransposed>(SharedAddress(row + F::kLoOffset), fragment.lo);
     return fragment;
   }
 };

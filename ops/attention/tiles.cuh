@@ -8,6 +8,7 @@
 #pragma once
 
 #include "ops/attention/kernel.h"
+#include "ops/common/mma.cuh"
 #include "ops/common/reduce.cuh"
 #include "ops/product/halves.cuh"
 
@@ -78,18 +79,15 @@ class Strip {
   __device__ static void Fetch(const T* start, int64_t stride, int rows, int columns,
                                Landing& landing) {
     ForEachPack(start, stride, rows, columns, [&](int pack, const T* from, bool inside) {
-      const auto to = static_cast<uint32_t>(__cvta_generic_to_shared(&landing[pack][threadIdx.x]));
-      asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to), "l"(from),
-                   "r"(inside ? kPackBytes : 0)
-                   : "memory");
+      CopyPack(SharedAddress(&landing[pack][threadIdx.x]), from, inside);
     });
-    asm volatile("cp.async.commit_group;" ::: "memory");
+    CommitCopies();
   }
 
   // Waits for all fetches but the last kLater, and takes the one that went to `landing`.
   template <int kLater>
   __device__ void Take(const Landing& landing) {
-    asm volatile("cp.async.wait_group %0;" ::"n"(kLater) : "memory");
+    AwaitCopies<kLater>();
 #pragma unroll
     for (int pack = 0; pack < kPacks; ++pack) {
       packs_[pack] = Pack<T>::Load(reinterpret_cast<const T*>(&landing[pack][threadIdx.x]));

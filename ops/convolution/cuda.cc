@@ -4,8 +4,8 @@
 
 #include "ops/common/cuda_glue.h"
 #include "ops/common/internal_op.h"
+#include "ops/convolution/cuda_path.h"
 #include "ops/convolution/cuda_windows.h"
-#include "ops/convolution/cudnn_relu.h"
 #include "ops/convolution/op.h"
 
 namespace fuseserve::ops::convolution {
@@ -41,6 +41,7 @@ class ImageConvolution {
         stride_(AsPair(call.stride, 1)),
         padding_(AsPair(call.padding, 0)),
         dilation_(AsPair(call.dilation, 1)) {
+    if (call.groups == 1) weight_ = ChannelsLast(weight_, type);
     if (call.bias) bias_ = call.bias->to(type).contiguous();
     if (bias_ && !IsAligned(bias_->const_data_ptr())) bias_ = bias_->clone();
     if (call.residual && call.residual->sizes().equals(ResultShape()) &&
@@ -53,6 +54,7 @@ class ImageConvolution {
 
   [[nodiscard]] at::Tensor Run() const {
     at::Tensor y = Depthwise();
+    if (!y.defined()) y = Implicit();
     if (!y.defined()) y = FusedByCudnn();
     if (!y.defined()) y = Unfused();
     if (call_.x.dim() == 3) y = y.squeeze(2);
@@ -96,8 +98,29 @@ class ImageConvolution {
     if (!windows) return {};
     at::Tensor taps = weight_.permute({1, 2, 3, 0}).contiguous();
     if (!IsAligned(taps.const_data_ptr())) taps = taps.clone();
-    const at::Tensor y = EmptyImage(x, *windows);
+    const at::Tensor y = EmptyImage(x, *windows, channels);
     C10_CUDA_CHECK(LaunchDepthwise(*windows, taps.const_data_ptr(), OutputTo(y), CurrentStream()));
+    return y;
+  }
+
+  [[nodiscard]] Layer AsLayer() const { return {x_, weight_, stride_, padding_, dilation_}; }
+
+  [[nodiscard]] at::Tensor Implicit() const {
+    const DType type = KernelType(x_).value_or(DType::kFloat32);
+    const int64_t channels = weight_.size(0);
+    const int64_t results = c10::multiply_integers(ResultShape());
+    if (call_.groups != 1 || x_.size(1) % PackSize(type) != 0 || channels % kChannelGroup != 0 ||
+        std::max(weight_.numel(), results) > kMaxElements) {
+      return {};
+    }
+    const auto windows =
+        WindowsOn(x_, {weight_.size(2), weight_.size(3)}, stride_, padding_, dilation_);
+    const ImplicitShape shape{type, results / channels, channels, weight_.numel() / channels};
+    if (!windows || !UsesImplicitGemm(AsLayer(), shape)) return {};
+    const at::Tensor y = EmptyImage(x_, *windows, channels);
+    C10_CUDA_CHECK(LaunchImplicitGemm(
+        {*windows, static_cast<int>(x_.size(1)), weight_.const_data_ptr(), OutputTo(y)},
+        PlanImplicit(shape, CurrentGpu()), CurrentStream()));
     return y;
   }
 
@@ -107,8 +130,7 @@ class ImageConvolution {
         std::max(x_.numel(), c10::multiply_integers(ResultShape())) > kMaxElements) {
       return {};
     }
-    return ConvolveWithRelu({x_, ChannelsLast(weight_, x_.scalar_type()), *bias_, residual_,
-                             stride_, padding_, dilation_});
+    return ConvolveWithRelu(AsLayer(), *bias_, residual_);
   }
 
   [[nodiscard]] at::Tensor Bare(const at::Tensor& x, const at::Tensor& weight) const {

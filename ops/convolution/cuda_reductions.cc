@@ -10,19 +10,24 @@
 namespace fuseserve::ops::convolution {
 namespace {
 
+bool IsDenseImage(const at::Tensor& x) {
+  return x.dim() == 4 && x.numel() > 0 && x.numel() <= kMaxElements &&
+         x.is_contiguous(at::MemoryFormat::ChannelsLast) && IsAligned(x.const_data_ptr()) &&
+         x.size(1) % kChannelGroup == 0;
+}
+
 // ATen's kernel also writes the index of each maximum, in 64 bits.
 at::Tensor MaxPoolCuda(const at::Tensor& x, at::IntArrayRef window, at::IntArrayRef stride,
                        at::IntArrayRef padding) {
   const std::optional<DType> type = KernelType(x);
-  const bool suits = type && x.dim() == 4 && x.numel() > 0 && IsAligned(x.const_data_ptr()) &&
-                     x.is_contiguous(at::MemoryFormat::ChannelsLast) && window.size() == 2 &&
-                     stride.size() == 2 && padding.size() == 2 && 2 * padding[0] <= window[0] &&
+  const bool suits = type && IsDenseImage(x) && window.size() == 2 && stride.size() == 2 &&
+                     padding.size() == 2 && 2 * padding[0] <= window[0] &&
                      2 * padding[1] <= window[1];
   const auto windows =
       suits ? WindowsOn(x, AsPair(window, 1), AsPair(stride, 1), AsPair(padding, 0)) : std::nullopt;
   if (!type || !windows) return StockMaxPool(x, window, stride, padding);
   const c10::cuda::CUDAGuard guard(x.device());
-  const at::Tensor y = EmptyImage(x, *windows);
+  const at::Tensor y = EmptyImage(x, *windows, x.size(1));
   C10_CUDA_CHECK(LaunchMaxPool(
       *windows, {*type, y.mutable_data_ptr(), nullptr, nullptr, {}, static_cast<int>(x.size(1))},
       CurrentStream()));
@@ -32,9 +37,7 @@ at::Tensor MaxPoolCuda(const at::Tensor& x, at::IntArrayRef window, at::IntArray
 // ATen's gives a small image only a few blocks.
 at::Tensor GlobalPoolCuda(const at::Tensor& x) {
   const std::optional<DType> type = KernelType(x);
-  if (!type || x.dim() != 4 || x.numel() == 0 || x.numel() > kMaxElements ||
-      !x.is_contiguous(at::MemoryFormat::ChannelsLast) || !IsAligned(x.const_data_ptr()) ||
-      x.size(1) % kChannelGroup != 0 || x.size(2) * x.size(3) > kMaxPooledPixels) {
+  if (!type || !IsDenseImage(x) || x.size(2) * x.size(3) > kMaxPooledPixels) {
     return StockGlobalPool(x);
   }
   const c10::cuda::CUDAGuard guard(x.device());

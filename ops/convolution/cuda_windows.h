@@ -47,8 +47,8 @@ inline std::optional<Windows> WindowsOn(const at::Tensor& x, Pair window, Pair s
   return Windows{x.const_data_ptr(), static_cast<int>(x.size(0)), slides[0], slides[1]};
 }
 
-inline at::Tensor EmptyImage(const at::Tensor& x, const Windows& windows) {
-  return at::empty({x.size(0), x.size(1), windows.rows.out, windows.columns.out}, x.options(),
+inline at::Tensor EmptyImage(const at::Tensor& x, const Windows& windows, int64_t channels) {
+  return at::empty({x.size(0), channels, windows.rows.out, windows.columns.out}, x.options(),
                    at::MemoryFormat::ChannelsLast);
 }
 

@@ -7,6 +7,7 @@
 
 #include "ops/common/gpu.h"
 #include "ops/convolution/epilogue.h"
+#include "ops/convolution/plan.h"
 
 namespace fuseserve::ops::convolution {
 
@@ -46,6 +47,18 @@ cudaError_t LaunchEpilogue(const Output& output, int64_t count, cudaStream_t str
 // `weight` is [window rows, window columns, channels].
 cudaError_t LaunchDepthwise(const Windows& windows, const void* weight, const Output& output,
                             cudaStream_t stream);
+
+// A convolution of one group. Float32 is multiplied in TF32.
+struct ImplicitGemm {
+  Windows windows;
+  int in_channels;     // A whole number of packs.
+  const void* weight;  // [channels, window rows, window columns, in_channels].
+  Output output;       // Its channels are a multiple of kChannelGroup.
+};
+
+// For Hopper, with a plan from ImplicitPlans.
+cudaError_t LaunchImplicitGemm(const ImplicitGemm& gemm, const ImplicitPlan& plan,
+                               cudaStream_t stream);
 
 // It takes no bias, no epilogue and no dilation.
 cudaError_t LaunchMaxPool(const Windows& windows, const Output& output, cudaStream_t stream);

@@ -60,18 +60,26 @@ std::vector<at::Tensor> SplitWeightCuda(const at::Tensor& weight) {
   return {halves, places, values};
 }
 
+product::GemmPlan PlanTiled(const product::GemmShape& shape, bool by_wgmma) {
+  const product::OperandForms forms{.x_streams = true, .weight_is_split = true};
+  const auto plan = by_wgmma ? PlanWgmma(shape, forms, product::CurrentClusterCapacity())
+                             : PlanMma(shape, forms, CurrentGpu().sm_count);
+  return plan.value();
+}
+
 cudaError_t LaunchTiled(const product::SplitGemm& gemm, bool by_wgmma) {
   return by_wgmma ? LaunchWgmmaGemm(gemm, CurrentStream()) : LaunchMmaGemm(gemm, CurrentStream());
 }
 
 // Few rows have kernels of their own, for an epilogue with an `out`.
-cudaError_t LaunchToOutput(const product::SplitGemm& gemm, bool by_wgmma) {
+cudaError_t LaunchToOutput(product::SplitGemm& gemm, bool by_wgmma) {
   if (gemm.shape.rows <= product::kMaxGemvRows) return LaunchGemv(gemm, CurrentStream());
   if (by_wgmma && IsAligned(gemm.epilogue.bias, 8) && IsAligned(gemm.epilogue.residual, 8)) {
     if (const auto plan = PlanSkinny(gemm.shape, product::CurrentClusterCapacity())) {
       return LaunchSkinnyGemm(gemm, *plan, CurrentStream());
     }
   }
+  gemm.plan = PlanTiled(gemm.shape, by_wgmma);
   return LaunchTiled(gemm, by_wgmma);
 }
 
@@ -94,13 +102,10 @@ at::Tensor SplitLinearCuda(const at::Tensor& x, const at::Tensor& halves,
 
   Matrix rows(x);
   if (!rows.IsStreamable()) rows = Matrix(x.clone(at::MemoryFormat::Contiguous));
-  const product::OperandForms forms{.x_streams = true, .weight_is_split = true};
   const bool by_wgmma = CurrentGpu().has_wgmma && RequestedPath() != Path::kMma;
-  const auto plan = by_wgmma ? PlanWgmma(shape, forms, product::CurrentClusterCapacity())
-                             : PlanMma(shape, forms, CurrentGpu().sm_count);
   product::SplitGemm gemm{
       .shape = shape,
-      .plan = plan.value(),
+      .plan = {},
       .x = rows.AsRows(),
       .b = product::SplitOperand::At(halves.data_ptr(), features, k),
       .small_weights = {small_places.const_data_ptr<int64_t>(),
@@ -112,6 +117,7 @@ at::Tensor SplitLinearCuda(const at::Tensor& x, const at::Tensor& halves,
 
   if (logsumexp) {
     const auto at = [&](size_t i) { return static_cast<float>(logsumexp->at(i)); };
+    gemm.plan = PlanTiled(shape, by_wgmma);
     ReduceToLogsumexpMish(out, gemm.plan, [&](void* partials) {
       gemm.epilogue.partials = partials;
       gemm.epilogue.logsumexp = {at(0), at(1), at(2)};

@@ -1,8 +1,6 @@
 // A few rows times a weight that was split at load. Reading the weight is all that takes time, so
 // this does without the tensor cores, and their start-up.
 
-#include <cfloat>
-
 #include "ops/common/launch.cuh"
 #include "ops/common/math.cuh"
 #include "ops/product/gemm.h"
@@ -95,9 +93,9 @@ __global__ void __launch_bounds__(kWarps* kWarpSize) Gemv(const __grid_constant_
   y[0] *= split_row.undo_scale;
 
   // As in a GEMM's epilogue, two neighbouring features are trusted or repaired together.
-  const float size = fabsf(y[0]) + __shfl_xor_sync(kAllLanes, fabsf(y[0]), 4);
+  const bool trusted =
+      IsTrusted(y[0], __shfl_xor_sync(kAllLanes, y[0], 4), magnitude * split_row.trusted_from);
   const bool writes = step == 0 && feature < gemm.shape.features;
-  const bool trusted = size >= magnitude * split_row.trusted_from && size <= FLT_MAX;
   for (uint32_t doubtful = __ballot_sync(kAllLanes, writes && !trusted); doubtful != 0;) {
     const int pair = (__ffs(doubtful) - 1) / 8;
     const ExactPair exact = ExactPair::Of(gemm, row, blockIdx.x * kGroupRows + 2 * pair);

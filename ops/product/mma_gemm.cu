@@ -4,6 +4,7 @@
 #include <cuda_pipeline.h>
 
 #include "ops/common/launch.cuh"
+#include "ops/common/mma.cuh"
 #include "ops/product/epilogue.cuh"
 #include "ops/product/gemm.h"
 
@@ -28,18 +29,6 @@ union Shared {
 constexpr int kGroupsAtOnce = 2;
 constexpr int kGroupBytes = kGroupRows * kSplitRowBytes;
 
-__device__ __forceinline__ uint32_t SharedAddress(const void* pointer) {
-  return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
-}
-
-__device__ __forceinline__ void Mma(const uint32_t (&a)[4], const uint32_t* b, float (&sums)[4]) {
-  asm volatile(
-      "mma.sync.aligned.m16n8k16.row.col.f32.f16.f16.f32 {%0, %1, %2, %3}, {%4, %5, %6, %7}, "
-      "{%8, %9}, {%0, %1, %2, %3};"
-      : "+f"(sums[0]), "+f"(sums[1]), "+f"(sums[2]), "+f"(sums[3])
-      : "r"(a[0]), "r"(a[1]), "r"(a[2]), "r"(a[3]), "r"(b[0]), "r"(b[1]));
-}
-
 // A K block of some groups of B's rows: for each group and half, two words for each step.
 struct GroupsOfB {
   uint32_t words[kGroupsAtOnce][2][2 * kSteps];
@@ -57,12 +46,8 @@ struct GroupsOfB {
       const int half = i % 2;
       const int group = i / 2 % kGroupsAtOnce;
       const int later = i / 2 / kGroupsAtOnce;
-      uint32_t* const to = words[group][half] + 4 * later;
-      asm volatile(
-          "ldmatrix.sync.aligned.m8n8.x4.shared.b16 {%0, %1, %2, %3}, [%4];"
-          : "=r"(to[0]), "=r"(to[1]), "=r"(to[2]), "=r"(to[3])
-          : "r"((place ^ later * 64) + (first + group) * kGroupBytes + half * kHalfGroupBytes)
-          : "memory");
+      LoadMatrices((place ^ later * 64) + (first + group) * kGroupBytes + half * kHalfGroupBytes,
+                   words[group][half] + 4 * later);
     }
   }
 };
@@ -79,8 +64,8 @@ struct Products {
       const int group = i % kGroupsAtOnce;
       const int term = i / kGroupsAtOnce % 3;
       const int step = i / kGroupsAtOnce / 3;
-      Mma(term == 0 ? a.lo[step] : a.hi[step], b.words[group][term == 2] + 2 * step,
-          term == 1 ? large[group] : small[group]);
+      Mma<__half>(term == 0 ? a.lo[step] : a.hi[step], b.words[group][term == 2] + 2 * step,
+                  term == 1 ? large[group] : small[group]);
     }
   }
 

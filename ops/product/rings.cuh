@@ -8,6 +8,7 @@
 #include <cuda/ptx>
 #include <cute/arch/copy_sm90_tma.hpp>
 
+#include "ops/common/hopper.cuh"
 #include "ops/common/launch.cuh"
 #include "ops/product/epilogue.cuh"
 #include "ops/product/wgmma.cuh"
@@ -182,8 +183,7 @@ __device__ __forceinline__ void PrefetchUpcoming(const Upcoming& upcoming) {
 #pragma unroll 1
   for (int64_t at = blockIdx.x * kPieceBytes; at + kPieceBytes <= upcoming.bytes;
        at += gridDim.x * kPieceBytes) {
-    asm volatile("cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(upcoming.data + at),
-                 "n"(kPieceBytes));
+    PrefetchToL2(upcoming.data + at, kPieceBytes);
   }
 }
 

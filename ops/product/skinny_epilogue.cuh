@@ -5,6 +5,7 @@
 
 #include <cutlass/arch/barrier.h>
 
+#include "ops/common/hopper.cuh"
 #include "ops/common/math.cuh"
 #include "ops/product/repair.cuh"
 #include "ops/product/wgmma.cuh"
@@ -67,8 +68,7 @@ __device__ __forceinline__ int OwnSlots(const SkinnyBlock& block) {
   return (kTileB / 2 - block.part + (1 << block.shift) - 1) >> block.shift;
 }
 
-// Hands each fragment to the block that finishes it. Unlike a cluster barrier, st.async takes only
-// one trip.
+// Hands each fragment to the block that finishes it.
 template <int kCount>
 __device__ __forceinline__ void Send(const SkinnyBlock& block, int source,
                                      const Floats<kCount>& total, const RowScales& scales) {
@@ -84,30 +84,20 @@ __device__ __forceinline__ void Send(const SkinnyBlock& block, int source,
     }
     return;
   }
-  const auto in_block = [](const void* own, int rank) {
-    uint32_t address = cute::cast_smem_ptr_to_uint(own);
-    asm("mapa.shared::cluster.u32 %0, %0, %1;" : "+r"(address) : "r"(rank));
-    return address;
-  };
   __cluster_barrier_wait();  // Every block's barriers now exist.
 #pragma unroll
   for (int j = 0; j < kCount / 4; ++j) {
     const int fragment = 4 * j + warp;
-    const int owner = fragment & (parts - 1);
-    asm volatile(
-        "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v4.f32 [%0], {%2, %3, %4, %5}, "
-        "[%1];" ::"r"(in_block(block.Sums(source, fragment >> block.shift), owner)),
-        "r"(in_block(block.received, owner)), "f"(total[4 * j]), "f"(total[4 * j + 1]),
-        "f"(total[4 * j + 2]), "f"(total[4 * j + 3])
-        : "memory");
+    SendToBlock(fragment & (parts - 1), block.Sums(source, fragment >> block.shift), block.received,
+                {total[4 * j], total[4 * j + 1], total[4 * j + 2], total[4 * j + 3]});
   }
   // A warp's fragments go to at most two blocks.
   const int owner = (4 * (Lane() % 4) + warp) & (parts - 1);
   if (Lane() % 4 == 0 || 4 * (Lane() % 4) < parts) {
     asm volatile(
         "st.async.weak.shared::cluster.mbarrier::complete_tx::bytes.v2.f32 [%0], {%2, %3}, [%1];" ::
-            "r"(in_block(block.Magnitudes(source, warp), owner)),
-        "r"(in_block(block.received, owner)), "f"(magnitudes.x), "f"(magnitudes.y)
+            "r"(InBlock(block.Magnitudes(source, warp), owner)),
+        "r"(InBlock(block.received, owner)), "f"(magnitudes.x), "f"(magnitudes.y)
         : "memory");
   }
 }

@@ -58,10 +58,7 @@ __device__ __forceinline__ void PrefetchUpcoming(const Upcoming& upcoming) {
   constexpr uint32_t kMostBytes = 128 << 10;
   const uint32_t share = static_cast<uint32_t>(upcoming.bytes) / gridDim.x;
   const uint32_t bytes = min(share, kMostBytes) / kPackBytes * kPackBytes;
-  if (bytes == 0) return;
-  asm volatile(
-      "cp.async.bulk.prefetch.L2.global [%0], %1;" ::"l"(upcoming.data + blockIdx.x * bytes),
-      "r"(bytes));
+  if (bytes > 0) PrefetchToL2(upcoming.data + blockIdx.x * bytes, bytes);
 }
 
 // Each of the warpgroup's K blocks of x goes from global memory to registers.
@@ -141,10 +138,7 @@ __global__ void __launch_bounds__(kGroups* kGroupThreads, 1)
   for (int slot = warp; slot == warp || slot < slots; slot += kBatch * kWarps) {
     const FragmentWriter<kWarps, kBatch> writer(gemm, block, slot, slots);
     if (slot == warp && plan.parts == 1) __syncthreads();
-    while (plan.parts > 1 &&
-           !ptx::mbarrier_try_wait_parity(ptx::sem_acquire, ptx::scope_cluster,
-                                          reinterpret_cast<uint64_t*>(block.received), 0)) {
-    }
+    if (plan.parts > 1) AwaitSent(block.received);
     if (slot < slots) writer.Write();
   }
 #else

@@ -11,7 +11,6 @@ namespace fuseserve::ops::product {
 struct StagedTile {
   // Keeps the math warps' stores in different banks, whichever operand is A.
   static constexpr int kPadding = 4;
-  static constexpr int kMagnitudeBytes = kTileA * sizeof(float);
   FUSESERVE_HOST_DEVICE static constexpr int SumBytes(int tile_b) {
     return kTileA * (tile_b + kPadding) * sizeof(float);
   }

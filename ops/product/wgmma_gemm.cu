@@ -127,25 +127,6 @@ __device__ __forceinline__ void PrefetchFeatures(const SplitGemm& gemm, const Wo
   if (bias != nullptr && feature < gemm.shape.features) prefetch(bias + feature);
 }
 
-// A thread asks for one row of the tile's residual, which has mostly left L2 by now.
-__device__ __forceinline__ void PrefetchResidual(const SplitGemm& gemm, const WorkItem& item) {
-  constexpr int kLineFloats = 32;
-  const GemmPlan& plan = gemm.plan;
-  const int place = threadIdx.x % kGroupThreads;
-  const int row = (plan.a_is_weight ? item.b_tile : item.a_tile) * plan.TileRows() + place;
-  if (gemm.epilogue.residual == nullptr || item.part > 0 || place >= plan.TileRows() ||
-      row >= gemm.shape.rows) {
-    return;
-  }
-  const int first = (plan.a_is_weight ? item.a_tile : item.b_tile) * plan.TileFeatures();
-  const int end = min(first + plan.TileFeatures(), static_cast<int>(gemm.shape.features));
-#pragma unroll 1
-  for (int feature = first; feature < end; feature += kLineFloats) {
-    asm volatile("prefetch.global.L2 [%0];" ::"l"(gemm.epilogue.residual +
-                                                  row * gemm.shape.features + feature));
-  }
-}
-
 __device__ __forceinline__ void RunWriters(const SplitGemm& gemm, const ArenaLayout& layout,
                                            Shared& shared) {
   const GemmPlan& plan = gemm.plan;
@@ -153,13 +134,11 @@ __device__ __forceinline__ void RunWriters(const SplitGemm& gemm, const ArenaLay
 #pragma unroll 1
   for (int index = blockIdx.x; GoesToWriters(plan, index); index += plan.blocks, parity ^= 1) {
     const WorkItem item = plan.Item(index);
-    PrefetchResidual(gemm, item);
     WriteTile<false>(gemm, item, layout.Staged(shared), Uniform(Warp() % kWriterWarps),
                      kWriterWarps, [&] { shared.staged.wait(parity); });
     shared.written.arrive();
   }
   PrefetchFeatures(gemm, shared.last_item);
-  PrefetchResidual(gemm, shared.last_item);
 }
 
 __device__ __forceinline__ void InitBarriers(const MapsOfA& a_maps, Shared& shared, int loader) {

@@ -138,6 +138,22 @@ TEST_P(InternalOpsTest, DepthwiseConvolutions) {
   }
 }
 
+// These reach both tiles, alone and in clusters. Whole numbers lose nothing in TF32.
+TEST_P(InternalOpsTest, SmallConvolutions) {
+  using Pair = std::vector<int64_t>;
+  const auto whole = [&](at::IntArrayRef shape) { return Normal(shape).round(); };
+  const std::vector<std::array<int64_t, 4>> layers{
+      {5, 8, 4, 1}, {9, 24, 36, 3}, {7, 136, 100, 3}, {47, 16, 100, 3}, {20, 72, 132, 3}};
+  setenv("FUSESERVE_CONVOLUTION_PATH", "own", 1);
+  for (const auto& [size, inputs, outputs, window] : layers) {
+    CheckOp(
+        "_convolution",
+        {whole({1, inputs, size, size}), whole({outputs, inputs, window, window}), whole({outputs}),
+         whole({1, outputs, size, size}), Pair{1, 1}, Pair(2, window / 2), Pair{1, 1}, 1, "relu"});
+  }
+  unsetenv("FUSESERVE_CONVOLUTION_PATH");
+}
+
 TEST_P(InternalOpsTest, PoolingAndGroupNorm) {
   using Pair = std::vector<int64_t>;
   const at::Tensor x = Normal({2, 36, 9, 11}).add(1).contiguous(at::MemoryFormat::ChannelsLast);

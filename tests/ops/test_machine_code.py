@@ -83,7 +83,7 @@ def test_the_compiler_has_not_serialised_the_products(gemm):
     assert len(products) == 12 * sum("gsb0" in text for text in products)
 
 
-@pytest.mark.parametrize("family", ["7MmaGemm", "SkinnyGemm"])
+@pytest.mark.parametrize("family", ["7MmaGemm", "SkinnyGemm", "ImplicitGemm"])
 def test_no_register_is_spilt(kernels, family):
     members = {name: code for name, code in kernels.items() if family in name}
     assert members

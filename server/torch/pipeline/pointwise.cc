@@ -18,7 +18,9 @@ using Clock = std::chrono::steady_clock;
 // A prime: the compiler takes two sizes that are equal in the sample to be equal always.
 constexpr int64_t kTrialRows = 31;
 constexpr size_t kMaxTrialBytes = 256 << 20;
-constexpr int kTimedRuns = 4;
+constexpr int kLeastRuns = 4;
+constexpr int kMostRuns = 32;
+constexpr std::chrono::milliseconds kTrialTime{200};
 constexpr double kMaxTimeRatio = 0.97;
 
 bool IsPointwise(const fusion::Node* node) {
@@ -40,19 +42,26 @@ bool HasPointwiseChain(torch::jit::Graph& graph) {
   });
 }
 
-Clock::duration BestTime(Program& program, const Inputs& inputs, const ProgramTraits& traits,
-                         c10::Device device) {
+// By the best run of each. They take turns, so that other work on the device hinders both alike.
+bool IsClearlyFaster(Program& compiled, Program& plain, const Inputs& inputs,
+                     const ProgramTraits& traits, c10::Device device) {
   const Device waited = device.is_cuda() ? Device::Gpu(device.index()) : Device::Cpu();
-  Clock::duration best = Clock::duration::max();
-  for (int run = 0; run < kTimedRuns; ++run) {
+  const auto time = [&](Program& program) {
     const Inputs copies = CopyInputs(inputs, traits, device);
     WaitForStream(waited);
     const Clock::time_point start = Clock::now();
     program.Run(copies);
     WaitForStream(waited);
-    best = std::min(best, Clock::now() - start);
+    return Clock::now() - start;
+  };
+  Clock::duration best_compiled = Clock::duration::max();
+  Clock::duration best_plain = Clock::duration::max();
+  const Clock::time_point end = Clock::now() + kTrialTime;
+  for (int run = 0; run < kLeastRuns || (run < kMostRuns && Clock::now() < end); ++run) {
+    best_compiled = std::min(best_compiled, time(compiled));
+    best_plain = std::min(best_plain, time(plain));
   }
-  return best;
+  return best_compiled < kMaxTimeRatio * best_plain;
 }
 
 }  // namespace
@@ -83,8 +92,7 @@ std::shared_ptr<Program> CompilePointwise(const graph::Runnable& runnable,
   std::vector<verify::Case> all = cases;
   all.push_back({inputs, verify::Observe(plain, inputs, traits, mode.device)});
   const bool is_better = verify::Verify(*compiled, all, {}, traits, mode.device).agrees &&
-                         BestTime(*compiled, inputs, traits, mode.device) <
-                             kMaxTimeRatio * BestTime(plain, inputs, traits, mode.device);
+                         IsClearlyFaster(*compiled, plain, inputs, traits, mode.device);
   return is_better ? compiled : nullptr;
 }
 

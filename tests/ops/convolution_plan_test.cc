@@ -1,0 +1,43 @@
+#include <gtest/gtest.h>
+
+#include <random>
+
+#include "ops/convolution/plan.h"
+#include "tests/ops/hopper.h"
+
+namespace fuseserve::ops::convolution {
+namespace {
+
+TEST(ImplicitPlan, EveryPlanCoversTheLayerAndGivesEachBlockWork) {
+  std::mt19937_64 random(1);
+  const auto size = [&] {
+    return static_cast<int64_t>(1 + random() % (uint64_t{1} << random() % 14));
+  };
+  for (int trial = 0; trial < 300 && !HasFailure(); ++trial) {
+    const ImplicitShape shape{DType::kFloat32, size(), 4 * size(), 4 * size()};
+    SCOPED_TRACE(testing::Message() << shape.pixels << " x " << shape.channels << " x " << shape.k);
+    EXPECT_FALSE(ImplicitPlans(shape).empty());
+    for (const ImplicitPlan& plan : ImplicitPlans(shape)) {
+      EXPECT_EQ(plan.pixel_tiles, CeilDiv(shape.pixels, kTilePixels));
+      EXPECT_EQ(plan.channel_tiles, CeilDiv(shape.channels, plan.tile_channels));
+      EXPECT_EQ(plan.k_blocks, CeilDiv(4 * shape.k, kBlockBytes));
+      EXPECT_LE(plan.Parts(), std::min(plan.k_blocks, kMaxParts));
+    }
+  }
+}
+
+TEST(ImplicitPlan, EachStageOfOneResNetImageFillsMostOfTheGpu) {
+  for (int64_t size = 56, channels = 64; size >= 7; size /= 2, channels *= 2) {
+    const ImplicitShape shape{DType::kFloat32, size * size, channels, 9 * channels};
+    EXPECT_TRUE(BeatsCudnn(shape, kHopper)) << size;
+    EXPECT_GE(PlanImplicit(shape, kHopper).Blocks(), 96) << size;
+  }
+}
+
+TEST(ImplicitPlan, LargeLayersStayWithCudnn) {
+  EXPECT_FALSE(BeatsCudnn({DType::kFloat32, 6272, 256, 2304}, kHopper));
+  EXPECT_FALSE(BeatsCudnn({DType::kFloat16, 1 << 20, 128, 1152}, kHopper));
+}
+
+}  // namespace
+}  // namespace fuseserve::ops::convolution
