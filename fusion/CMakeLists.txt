@@ -36,6 +36,7 @@ add_library(fuseserve_fusion STATIC
   rules/operands.cc
   rules/rotary.cc
   rules/scores.cc
+  rules/tables.cc
   simplify/arithmetic.cc
   simplify/identity.cc
   simplify/masks.cc

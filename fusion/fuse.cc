@@ -23,6 +23,7 @@
 #include "fusion/rules/linear_forms.h"
 #include "fusion/rules/norms.h"
 #include "fusion/rules/rotary.h"
+#include "fusion/rules/tables.h"
 #include "fusion/simplify/simplify.h"
 
 namespace fuseserve::fusion {
@@ -55,6 +56,7 @@ constexpr std::array kPasses = {
     Pass{"convolution", rules::FuseConvolutions, kForConvolutions},
     Pass{"elementwise", rules::FuseElementwise},
     Pass{"simplify", simplify::Simplify},
+    Pass{"tables", rules::SpreadTableResizes},
     Pass{"siblings", passes::MergeSiblingLinears},
     Pass{"mask_summaries", rules::SummariseMasks},
     Pass{"half_norms", passes::LowerNormResults},

@@ -15,6 +15,7 @@ add_library(fuseserve_ops SHARED
   linear/internal_ops.cc
   linear/op.cc
   norm/op.cc
+  resize/op.cc
   rotary/op.cc
   segment_sum/op.cc
   softmax/op.cc

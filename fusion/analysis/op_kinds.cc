@@ -80,7 +80,8 @@ bool IsPure(const Node* node) {
 bool HidesStrides(const Node* node) {
   if (IsOurs(node)) {
     return !Is(node, {"fuseserve::softplus", "fuseserve::bias_relu", "fuseserve::_convolution",
-                      "fuseserve::_max_pool", "fuseserve::_global_pool", "fuseserve::_group_norm"});
+                      "fuseserve::_max_pool", "fuseserve::_global_pool", "fuseserve::_group_norm",
+                      "fuseserve::_resize_table"});
   }
   return Is(node, {"aten::linear", "aten::mm", "aten::bmm", "aten::addmm", "aten::layer_norm",
                    "aten::softmax", "aten::embedding", "aten::size", "aten::dim"});

@@ -426,7 +426,9 @@ class ShapeRule {
     if (Is(node_, {"fuseserve::_norm", "fuseserve::_add_norm", "fuseserve::_norm_and_cast"})) {
       return with(In(0), "residual");
     }
-    if (Is(node_, {"fuseserve::_max_pool"})) return WithLast(In(0), 2, {kOpen, kOpen});
+    if (Is(node_, {"fuseserve::_max_pool", "fuseserve::_resize_table"})) {
+      return WithLast(In(0), 2, {kOpen, kOpen});
+    }
     if (Is(node_, {"fuseserve::_global_pool"})) return WithLast(In(0), 2, {1, 1});
     if (Is(node_, {"fuseserve::_rotary"})) return Broadcast(In(0), WithLast(In(1), 1, {1}));
     if (!Is(node_, {"fuseserve::_attention"})) return {};

@@ -191,6 +191,7 @@ bool KeepsType(const Node* node, Shapes& shapes) {
                    "fuseserve::_rotary",
                    "fuseserve::_max_pool",
                    "fuseserve::_global_pool",
+                   "fuseserve::_resize_table",
                    "fuseserve::_group_norm"});
 }
 

@@ -58,7 +58,7 @@ NETWORKS = {
     "llama": (*text("llama", num_key_value_heads=1), LLAMA),
     "modernbert": (*text("modernbert", local_attention=4), LLAMA),
     "roformer": (*text("roformer"), {*TRANSFORMER, "_rotary"}),
-    "dinov2": (*signal("dinov2", IMAGE, **PATCHES), TRANSFORMER),
+    "dinov2": (*signal("dinov2", IMAGE, **PATCHES), {*TRANSFORMER, "_resize_table"}),
     "clip": (*signal("clip_vision_model", IMAGE, **PATCHES), TRANSFORMER),
     "whisper": (
         *signal("whisper", (16, 20), **WHISPER, encoder_layers=1, encoder_attention_heads=2),
