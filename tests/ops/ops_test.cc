@@ -120,9 +120,7 @@ TEST_P(LinearTest, WidelySpreadValues) {
 
 TEST_P(LinearTest, AWrongShapeIsNamed) {
   EXPECT_THAT(
-      [&] {
-        Linear(Random({2, 3}), Random({4, 5}), std::nullopt);
-      },
+      [&] { Linear(Random({2, 3}), Random({4, 5}), std::nullopt); },
       testing::ThrowsMessage<c10::Error>(testing::HasSubstr("expected x of shape [..., 5]")));
 }
 
