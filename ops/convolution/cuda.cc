@@ -71,6 +71,16 @@ class ImageConvolution {
     return shape;
   }
 
+  [[nodiscard]] bool HasEpilogue() const {
+    return bias_ || residual_.defined() ||
+           (is_fused_ && call_.epilogue.activation != Nonlinearity::kNone);
+  }
+
+  [[nodiscard]] bool CudnnFusesEpilogue() const {
+    return is_fused_ && bias_ && call_.epilogue.activation == Nonlinearity::kRelu &&
+           call_.groups == 1 && !(residual_.defined() && call_.epilogue.residual_last);
+  }
+
   [[nodiscard]] Output OutputTo(const at::Tensor& y) const {
     return {.type = KernelType(y).value_or(DType::kFloat32),
             .y = y.mutable_data_ptr(),
@@ -116,7 +126,9 @@ class ImageConvolution {
     const auto windows =
         WindowsOn(x_, {weight_.size(2), weight_.size(3)}, stride_, padding_, dilation_);
     const ImplicitShape shape{type, results / channels, channels, weight_.numel() / channels};
-    if (!windows || !UsesImplicitGemm(AsLayer(), shape)) return {};
+    const CudnnWork work{.has_window = shape.k > x_.size(1),
+                         .has_second_pass = HasEpilogue() && !CudnnFusesEpilogue()};
+    if (!windows || !UsesImplicitGemm(AsLayer(), shape, work)) return {};
     const at::Tensor y = EmptyImage(x_, *windows, channels);
     C10_CUDA_CHECK(LaunchImplicitGemm(
         {*windows, static_cast<int>(x_.size(1)), weight_.const_data_ptr(), OutputTo(y)},
@@ -125,8 +137,7 @@ class ImageConvolution {
   }
 
   [[nodiscard]] at::Tensor FusedByCudnn() const {
-    if (!is_fused_ || call_.epilogue.activation != Nonlinearity::kRelu || call_.groups != 1 ||
-        (residual_.defined() && call_.epilogue.residual_last) || !bias_ ||
+    if (!CudnnFusesEpilogue() || !bias_ ||
         std::max(x_.numel(), c10::multiply_integers(ResultShape())) > kMaxElements) {
       return {};
     }
@@ -162,11 +173,8 @@ class ImageConvolution {
   [[nodiscard]] at::Tensor Unfused() const {
     const at::Tensor y =
         ChannelsLast(HasAwkwardGroups() ? WithWiderGroups() : Bare(x_, weight_), x_.scalar_type());
+    if (!HasEpilogue()) return y;
     const Output output = OutputTo(y);
-    if (output.bias == nullptr && output.residual == nullptr &&
-        output.epilogue.activation == Nonlinearity::kNone) {
-      return y;
-    }
     // The kernel counts in 32 bits, so a larger result is done in parts, each a whole number of
     // packs.
     const int64_t part =

@@ -12,7 +12,8 @@ namespace fuseserve::ops::convolution {
 
 // For a layer that the implicit GEMM can run. FUSESERVE_CONVOLUTION_PATH is read on every call, so
 // one process can try each path.
-inline bool UsesImplicitGemm(const Layer& layer, const ImplicitShape& shape) {
+inline bool UsesImplicitGemm(const Layer& layer, const ImplicitShape& shape,
+                             const CudnnWork& work) {
   const char* const setting = std::getenv("FUSESERVE_CONVOLUTION_PATH");
   const std::string_view name = setting != nullptr ? setting : "";
   TORCH_CHECK(
@@ -21,7 +22,8 @@ inline bool UsesImplicitGemm(const Layer& layer, const ImplicitShape& shape) {
       "'");
   const bool is_float = shape.type == DType::kFloat32;
   if (name == "cudnn" || !CurrentGpu().has_wgmma || (is_float && !AllowsTf32())) return false;
-  return name == "own" || (BeatsCudnn(shape, CurrentGpu()) && (!is_float || RoundsToTf32(layer)));
+  return name == "own" ||
+         (BeatsCudnn(shape, work, CurrentGpu()) && (!is_float || RoundsToTf32(layer)));
 }
 
 }  // namespace fuseserve::ops::convolution

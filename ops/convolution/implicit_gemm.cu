@@ -8,10 +8,7 @@
 namespace fuseserve::ops::convolution {
 namespace {
 
-constexpr int kWarps = kImplicitThreads / kWarpSize;
-// A warp multiplies a patch of this many pixels by this many channels.
-constexpr int kPatch = 32;
-// A patch's sums are in slots of 8 pixels by 16 channels, in which a lane has four channels.
+// A warp's sums are in slots of 8 pixels by 16 channels, in which a lane has four channels.
 constexpr int kSlots = 8;
 
 // Two blocks fit an SM, so that the next layer's can wait there.
@@ -23,6 +20,10 @@ struct Shared {
 };
 
 #ifdef __CUDA_ARCH_FEAT_SM90_ALL
+
+constexpr int kWarps = kImplicitThreads / kWarpSize;
+// A warp multiplies a patch of this many pixels by this many channels.
+constexpr int kPatch = 32;
 
 // A warp's share of a tile: a patch, and a share of each K block.
 template <int kTileChannels>

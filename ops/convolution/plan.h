@@ -46,6 +46,12 @@ ImplicitPlan PlanImplicit(const ImplicitShape& shape, const Gpu& gpu);
 
 double EstimateMicroseconds(const ImplicitPlan& plan, const Gpu& gpu);
 
-bool BeatsCudnn(const ImplicitShape& shape, const Gpu& gpu);
+// What cuDNN's time depends on, besides the shape.
+struct CudnnWork {
+  bool has_window = false;       // Of more than one pixel.
+  bool has_second_pass = false;  // For an epilogue that it cannot fuse.
+};
+
+bool BeatsCudnn(const ImplicitShape& shape, const CudnnWork& work, const Gpu& gpu);
 
 }  // namespace fuseserve::ops::convolution

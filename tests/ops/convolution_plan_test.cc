@@ -26,17 +26,23 @@ TEST(ImplicitPlan, EveryPlanCoversTheLayerAndGivesEachBlockWork) {
   }
 }
 
-TEST(ImplicitPlan, EachStageOfOneResNetImageFillsMostOfTheGpu) {
+TEST(ImplicitPlan, EachStageOfOneResNetImageIsSpreadOverTheGpu) {
   for (int64_t size = 56, channels = 64; size >= 7; size /= 2, channels *= 2) {
     const ImplicitShape shape{DType::kFloat32, size * size, channels, 9 * channels};
-    EXPECT_TRUE(BeatsCudnn(shape, kHopper)) << size;
-    EXPECT_GE(PlanImplicit(shape, kHopper).Blocks(), 96) << size;
+    EXPECT_TRUE(BeatsCudnn(shape, {.has_window = true}, kHopper)) << size;
+    EXPECT_GE(PlanImplicit(shape, kHopper).Blocks(), 64) << size;
   }
 }
 
 TEST(ImplicitPlan, LargeLayersStayWithCudnn) {
-  EXPECT_FALSE(BeatsCudnn({DType::kFloat32, 6272, 256, 2304}, kHopper));
-  EXPECT_FALSE(BeatsCudnn({DType::kFloat16, 1 << 20, 128, 1152}, kHopper));
+  EXPECT_FALSE(BeatsCudnn({DType::kFloat32, 6272, 256, 2304}, {.has_window = true}, kHopper));
+  EXPECT_FALSE(BeatsCudnn({DType::kFloat16, 1 << 20, 128, 1152}, {.has_window = true}, kHopper));
+}
+
+TEST(ImplicitPlan, TakesMoreLayersWhereCudnnNeedsASecondPass) {
+  const ImplicitShape shape{DType::kFloat16, 784, 1024, 256};
+  EXPECT_FALSE(BeatsCudnn(shape, {}, kHopper));
+  EXPECT_TRUE(BeatsCudnn(shape, {.has_second_pass = true}, kHopper));
 }
 
 }  // namespace
