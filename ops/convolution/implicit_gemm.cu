@@ -78,7 +78,7 @@ class Multiplier {
     return Pinned(PlaceInStage(row, 2 * role_.share * kSteps + pack));
   }
 
-  const Role<kTileChannels> role_;
+  const Role<kTileChannels> role_{};
   // Where the lane points ldmatrix in the first step.
   const int windows_ = Place(role_.FirstPixel() + role_.lane % 16, role_.lane / 16);
   const int filters_ =
@@ -102,7 +102,7 @@ class Finisher {
       const unsigned pixel =
           block.pixel_tile * kTilePixels + role_.FirstPixel() + slot(turn) / 2 * 8 + role_.lane / 4;
       const bool writes = slot(turn) < kSlots && pixel < block.pixels && channel_ < output.channels;
-      places_[turn] = Pinned<int>(writes ? pixel * output.channels + channel_ : -1);
+      places_[turn] = Pinned(writes ? static_cast<int>(pixel * output.channels + channel_) : -1);
     }
   }
 
@@ -195,7 +195,7 @@ class Finisher {
   const Output& output_;
   const ImplicitBlock& block_;
   Shared& shared_;
-  const Role<kTileChannels> role_;
+  const Role<kTileChannels> role_{};
   int channel_;
   int places_[kTurns];  // In the result, or -1.
   Channels bias_{};
