@@ -207,10 +207,12 @@ __device__ __forceinline__ void ExpectSums(Shared& shared) {
   if (threadIdx.x == 0) {
     ptx::mbarrier_init(&shared.received, 1);
     ptx::fence_mbarrier_init(ptx::sem_release, ptx::scope_cluster);
+  }
+  __syncthreads();  // Racecheck takes the whole warp for the writer of the barrier.
+  if (threadIdx.x == 0) {
     ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta, ptx::space_shared,
                                    &shared.received, uint32_t{sizeof(shared.sums)});
   }
-  __syncthreads();
   __cluster_barrier_arrive_relaxed();
 }
 
