@@ -45,7 +45,8 @@ bool BeatsCudnn(const ImplicitShape& shape, const CudnnWork& work, const Gpu& gp
   double cudnn = 2.8 + (0.065 + 0.0004 * tiles) * shape.KBlocks() + 0.0015 * written;
   if (work.has_window) cudnn += 1.8;
   if (work.has_second_pass) cudnn += 0.0025 * written;
-  if (work.has_second_pass || shape.type == DType::kFloat32) cudnn += 1.8;
+  // A small float32 layer with no window goes on to cuBLAS, whose epilogue is a kernel of its own.
+  if (work.has_second_pass || (shape.type == DType::kFloat32 && !work.has_window)) cudnn += 1.8;
   return EstimateMicroseconds(PlanImplicit(shape, gpu), gpu) < cudnn;
 }
 

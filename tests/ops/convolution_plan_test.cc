@@ -35,6 +35,8 @@ TEST(ImplicitPlan, EachStageOfOneResNetImageIsSpreadOverTheGpu) {
 }
 
 TEST(ImplicitPlan, LargeLayersStayWithCudnn) {
+  EXPECT_FALSE(BeatsCudnn({DType::kFloat32, 6272, 64, 576}, {.has_window = true}, kHopper));
+  EXPECT_FALSE(BeatsCudnn({DType::kFloat32, 196, 512, 4608}, {.has_window = true}, kHopper));
   EXPECT_FALSE(BeatsCudnn({DType::kFloat32, 6272, 256, 2304}, {.has_window = true}, kHopper));
   EXPECT_FALSE(BeatsCudnn({DType::kFloat16, 1 << 20, 128, 1152}, {.has_window = true}, kHopper));
 }
