@@ -27,7 +27,7 @@ def main() -> None:
             for row in rows
         ]
         bars = axes.barh(labels, [row["peer_ms"] / row["ms"] for row in rows], color="#2b6cb0")
-        axes.bar_label(bars, fmt="%.2fx", padding=3)
+        axes.bar_label(bars, fmt="%.2fx", padding=3, bbox={"color": "white", "pad": 0})
         axes.axvline(1, color="black", linewidth=0.8)
         axes.invert_yaxis()
         axes.margins(x=0.12)
