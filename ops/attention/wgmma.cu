@@ -13,7 +13,7 @@ __device__ __forceinline__ uint64_t Describe(const char* matrix) {
   constexpr uint64_t kSwizzle64 = 2;
   constexpr uint64_t kLayout =
       kSwizzle64 << 62 | uint64_t{8 * kPanelRowBytes / 16} << 32 | uint64_t{kPanelBytes / 16} << 16;
-  return kLayout | static_cast<uint32_t>(__cvta_generic_to_shared(matrix)) / 16;
+  return kLayout | SharedAddress(matrix) / 16;
 }
 
 // The address is in the low word, and never carries out of it.

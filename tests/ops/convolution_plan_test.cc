@@ -4,17 +4,16 @@
 
 #include "ops/convolution/plan.h"
 #include "tests/ops/hopper.h"
+#include "tests/ops/random_size.h"
 
 namespace fuseserve::ops::convolution {
 namespace {
 
 TEST(ImplicitPlan, EveryPlanCoversTheLayerAndGivesEachBlockWork) {
   std::mt19937_64 random(1);
-  const auto size = [&] {
-    return static_cast<int64_t>(1 + random() % (uint64_t{1} << random() % 14));
-  };
   for (int trial = 0; trial < 300 && !HasFailure(); ++trial) {
-    const ImplicitShape shape{DType::kFloat32, size(), 4 * size(), 4 * size()};
+    const ImplicitShape shape{DType::kFloat32, RandomSize(random), 4 * RandomSize(random),
+                              4 * RandomSize(random)};
     SCOPED_TRACE(testing::Message() << shape.pixels << " x " << shape.channels << " x " << shape.k);
     EXPECT_FALSE(ImplicitPlans(shape).empty());
     for (const ImplicitPlan& plan : ImplicitPlans(shape)) {

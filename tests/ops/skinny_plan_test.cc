@@ -6,18 +6,16 @@
 #include <random>
 
 #include "tests/ops/hopper.h"
+#include "tests/ops/random_size.h"
 
 namespace fuseserve::ops::product {
 namespace {
 
 TEST(SkinnyPlan, EveryPlanCoversTheGemmInOneWave) {
   std::mt19937_64 random(1);
-  const auto size = [&] {
-    return static_cast<int64_t>(1 + random() % (uint64_t{1} << random() % 14));
-  };
   int seen = 0;
   for (int trial = 0; trial < 300 && !HasFailure(); ++trial) {
-    const GemmShape shape{size(), 2 * size(), 4 * size()};
+    const GemmShape shape{RandomSize(random), 2 * RandomSize(random), 4 * RandomSize(random)};
     SCOPED_TRACE(testing::Message() << shape.rows << " x " << shape.features << " x " << shape.k);
     for (const SkinnyPlan& plan : SkinnyPlans(shape, kCapacity)) {
       ++seen;

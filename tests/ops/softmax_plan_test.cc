@@ -6,6 +6,7 @@
 #include "ops/softmax/plan.h"
 
 #include "tests/ops/hopper.h"
+#include "tests/ops/random_size.h"
 
 namespace fuseserve::ops::softmax {
 namespace {
@@ -44,14 +45,11 @@ void ExpectEveryRowHeld(const SoftmaxShape& shape, const SoftmaxPlan& plan) {
 
 TEST(SoftmaxPlan, EveryPlanCanLaunchAndCoversItsRows) {
   std::mt19937_64 random(1);
-  const auto size = [&](int most_bits) {
-    return static_cast<int64_t>(1 + random() % (uint64_t{1} << random() % (most_bits + 1)));
-  };
   for (int trial = 0; trial < 20000 && !HasFailure(); ++trial) {
     const SoftmaxShape shape{.type = trial % 2 == 0 ? DType::kFloat32 : DType::kBFloat16,
-                             .outer = size(24),
-                             .width = trial < 4000 ? trial / 2 + 1 : size(33),
-                             .inner = trial % 7 == 0 ? size(16) : 1};
+                             .outer = RandomSize(random, 24),
+                             .width = trial < 4000 ? trial / 2 + 1 : RandomSize(random, 33),
+                             .inner = trial % 7 == 0 ? RandomSize(random, 16) : 1};
     SCOPED_TRACE(testing::Message() << shape.outer << " x " << shape.width << " x " << shape.inner);
     for (const Gpu& gpu : {kHopper, kSlice, kTuring}) {
       const SoftmaxPlan plan = PlanSoftmax(shape, gpu);

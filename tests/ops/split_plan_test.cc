@@ -5,6 +5,7 @@
 
 #include "ops/product/plan.h"
 #include "tests/ops/hopper.h"
+#include "tests/ops/random_size.h"
 
 namespace fuseserve::ops::product {
 namespace {
@@ -42,11 +43,8 @@ void ExpectEachBlockOfEachTileOnce(const GemmShape& shape, const GemmPlan& plan)
 
 TEST(GemmPlan, ItemsCoverTheGemmExactlyOnce) {
   std::mt19937_64 random(1);
-  const auto size = [&] {
-    return static_cast<int64_t>(1 + random() % (uint64_t{1} << random() % 14));
-  };
   for (int trial = 0; trial < 300 && !HasFailure(); ++trial) {
-    const GemmShape shape{size(), size(), size()};
+    const GemmShape shape{RandomSize(random), RandomSize(random), RandomSize(random)};
     SCOPED_TRACE(testing::Message() << shape.rows << " x " << shape.features << " x " << shape.k);
     ClusterCapacity capacity = kCapacity;
     for (int parts = 1; parts <= kMaxParts && trial % 3 == 0; ++parts) {

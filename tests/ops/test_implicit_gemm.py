@@ -6,6 +6,7 @@ import random
 import pytest
 import torch
 import torch.nn.functional as F
+from support.numerics import relative_error
 
 TYPES = [torch.float32, torch.float16, torch.bfloat16]
 PATH = "FUSESERVE_CONVOLUTION_PATH"
@@ -25,10 +26,6 @@ def convolve(x, weight, bias=None, residual=None, settings=([1, 1], [0, 0], [1, 
 def whole(*shape):
     """Their products and sums are exact in every type, so results can be held to the last bit."""
     return torch.randint(-2, 3, shape).double()
-
-
-def error_of(actual, exact):
-    return ((actual - exact).norm() / exact.norm()).item()
 
 
 @pytest.mark.parametrize("dtype", TYPES)
@@ -72,13 +69,13 @@ def test_infinities_and_nan_reach_only_their_windows(device, dtype):
 
 def test_float32_is_rounded_and_not_truncated(device):
     x, weight = torch.rand(1, 256, 14, 14), torch.rand(64, 256, 3, 3)
-    assert error_of(convolve(x, weight), F.conv2d(x.double(), weight.double())) < 3e-5
+    assert relative_error(convolve(x, weight), F.conv2d(x.double(), weight.double())) < 3e-5
 
 
 def test_float32_stays_exact_where_tf32_is_off(device, monkeypatch):
     monkeypatch.setattr(torch.backends.cudnn, "allow_tf32", False)
     x, weight = torch.randn(1, 64, 14, 14), torch.randn(64, 64, 1, 1)
-    assert error_of(convolve(x, weight), F.conv2d(x.double(), weight.double()).relu()) < 1e-6
+    assert relative_error(convolve(x, weight), F.conv2d(x.double(), weight.double()).relu()) < 1e-6
 
 
 @pytest.mark.gpu
@@ -91,7 +88,7 @@ def test_by_default_it_is_no_coarser_than_cudnn(monkeypatch, layer):
     errors = {}
     for path in ("auto", "cudnn"):
         monkeypatch.setenv(PATH, path)
-        errors[path] = error_of(convolve(x, weight), exact)
+        errors[path] = relative_error(convolve(x, weight), exact)
     assert errors["auto"] <= 1.5 * errors["cudnn"]
 
 
